@@ -1,0 +1,81 @@
+// Package graph describes a model's computation as plain data: operations, shapes, weight references and
+// declared state. Only the row count is symbolic; it comes from a Step.
+package graph
+
+import "thimble/internal/quant"
+
+// Model is everything that the planner and the devices know of a network.
+type Model struct {
+	// Trunk turns tokens into logits.
+	Trunk *Graph
+	// Draft is the MTP head, over the same weights, page tables and positions; nil if absent or unwanted.
+	// Its row at position p takes the token at p and, as Input, the trunk's Hidden at p-1 (zeros at 0).
+	Draft *Graph
+}
+
+// Graph is a list of nodes in running order.
+type Graph struct {
+	Nodes  []Node
+	Shapes []Shape // by Value
+
+	Input  Value // filled by the host before a step; None in the trunk
+	Hidden Value // after the final norm: every row of the trunk, the output rows of the draft; None without drafts
+	Logits Value // output rows
+}
+
+// Value names a float32 matrix that one node writes and later nodes read.
+type Value int32
+
+// None stands for a value that a graph lacks.
+const None Value = -1
+
+// Domain says which of a step's rows a value has.
+type Domain uint8
+
+// The two domains.
+const (
+	AllRows    Domain = iota // one row for each of Step.Tokens
+	OutputRows               // one row for each of Step.Outputs
+)
+
+// Shape is a value's size.
+type Shape struct {
+	Rows  Domain
+	Width int
+}
+
+// Node applies an operation. Out shares no memory with In.
+type Node struct {
+	Op    Op
+	In    []Value
+	Out   Value // None for StoreKV
+	Layer int   // what the planner places; the embedding is -1, and the head follows the last layer
+}
+
+// ColumnMultiple divides the column count of every matrix, and the size of every head.
+const ColumnMultiple = 32
+
+// Weight refers to a tensor of the model file: Slabs matrices of Rows rows of Cols values.
+// There is one Weight for each tensor, so pointers identify them. Vectors have one row and type F32.
+type Weight struct {
+	Name              string
+	Type              quant.Type
+	Cols, Rows, Slabs int
+	// Source, if set, says that the file lacks this tensor: it is Source encoded as Type when the model loads.
+	Source *Weight
+}
+
+// RowBytes is the size of one row.
+func (w *Weight) RowBytes() int { return w.Type.Bytes(w.Cols) }
+
+// SlabBytes is the size of one matrix.
+func (w *Weight) SlabBytes() int { return w.Rows * w.RowBytes() }
+
+// Bytes is the size of the tensor.
+func (w *Weight) Bytes() int { return w.Slabs * w.SlabBytes() }
+
+// Band is the same run of rows in each slab of a weight, so that gate and up can share a tensor.
+type Band struct {
+	Weight      *Weight
+	First, Rows int
+}

@@ -1,0 +1,48 @@
+package graph
+
+import "thimble/internal/quant"
+
+// PageTokens is the number of positions in one page of a Cache.
+const PageTokens = 128
+
+// MaxDraft is the most rows that a sequence may leave uncommitted in one step.
+const MaxDraft = 16
+
+// StripWidth is the number of value columns that a DeltaNet state keeps side by side.
+const StripWidth = 32
+
+// State is memory that outlives a step: a *Cache, a *Recurrent or a *Log. Layouts are the same on every
+// device, so state that was read from one can be written to another.
+type State interface {
+	// UnitBytes is the size of one page of a Cache, or of one slot of the others.
+	UnitBytes() int
+}
+
+// Cache holds the keys or the values of one layer, as [page][head][position in page][HeadSize values of Type].
+// A row of any type but F16 is stored after quant.Rotate.
+type Cache struct {
+	Heads, HeadSize int
+	Type            quant.Type
+}
+
+// Rotated reports whether rows are rotated before they are encoded.
+func (c *Cache) Rotated() bool { return c.Type != quant.F16 }
+
+// RowBytes is the size of one head at one position.
+func (c *Cache) RowBytes() int { return c.Type.Bytes(c.HeadSize) }
+
+// UnitBytes is the size of one page.
+func (c *Cache) UnitBytes() int { return c.Heads * PageTokens * c.RowBytes() }
+
+// Recurrent is float32 state that sums up a whole sequence and cannot be cut back. It starts as zeros.
+type Recurrent struct{ Floats int }
+
+// UnitBytes is the size of one slot.
+func (r *Recurrent) UnitBytes() int { return 4 * r.Floats }
+
+// Log keeps the inputs of up to MaxDraft uncommitted rows, as [slot][row][RowFloats], until the sequence's next
+// step replays those that were accepted. It is no part of a checkpoint.
+type Log struct{ RowFloats int }
+
+// UnitBytes is the size of one slot.
+func (l *Log) UnitBytes() int { return 4 * MaxDraft * l.RowFloats }
