@@ -1,0 +1,29 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The errors that callers tell apart.
+var (
+	ErrQueueFull  = errors.New("too many requests are waiting; try again shortly")
+	ErrClosed     = errors.New("the server is shutting down")
+	ErrNoSavePath = errors.New("slot files need a folder; start the server with --slot-save-path")
+)
+
+// OverflowError refuses a prompt that leaves no room for a reply.
+type OverflowError struct{ Prompt, Context int }
+
+func (e *OverflowError) Error() string {
+	return fmt.Sprintf("request (%d tokens) exceeds the available context size (%d tokens), try increasing it", e.Prompt, e.Context)
+}
+
+// InvalidError is the caller's mistake: a bad request, slot id, file name or slot file.
+type InvalidError struct{ Reason string }
+
+func (e *InvalidError) Error() string { return e.Reason }
+
+func invalid(format string, args ...any) error {
+	return &InvalidError{Reason: fmt.Sprintf(format, args...)}
+}

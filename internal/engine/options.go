@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"log/slog"
+	"time"
+
+	"thimble/internal/graph"
+	"thimble/internal/run"
+)
+
+// Runner computes steps and holds their state. *run.Runner is the real one.
+type Runner interface {
+	Limits() run.Limits
+
+	Trunk(*graph.Step) error
+	Logits(output int) []float32
+	Hidden(row int) []float32
+
+	DraftInput(row int) []float32
+	Draft(*graph.Step) error
+	DraftLogits(output int) []float32
+	DraftHidden(output int) []float32
+
+	PageBytes() int
+	ReadPage(page int32, dst []byte) error
+	WritePage(page int32, src []byte) error
+	CopyPage(dst, src int32) error
+	DiscardPage(page int32) error
+
+	StateBytes() int
+	ReadState(slot int, dst []byte) error
+	WriteState(slot int, src []byte) error
+	ClearState(slot int) error
+}
+
+// Vocabulary is what the engine needs of a *tokenizer.Tokenizer.
+type Vocabulary interface {
+	Piece(id int32) []byte
+	IsEnd(id int32) bool
+	EndTokens() []int32
+}
+
+// AutoCache, as Options.CacheBytes, sizes the prompt cache from the memory that is available.
+const AutoCache = -1
+
+// Options configure an Engine. A zero field takes its default, except CacheBytes.
+type Options struct {
+	// ContextPerSlot bounds one request's prompt and reply; by default it is the whole pool.
+	ContextPerSlot int
+	// Batch caps the prompt tokens of one step; by default only the runner's limit does.
+	Batch int
+	// MaxQueue is how many requests may wait for a slot.
+	MaxQueue int
+	// CacheBytes is the prompt cache's budget in host memory. With 0, only what the slots and the pool still hold is reused.
+	CacheBytes int
+	// Identity tells the state of this model and these settings from any other's.
+	Identity [32]byte
+	// SavePath is the folder that keeps the prompt cache and slot files; empty keeps nothing on disk.
+	SavePath string
+	// SaveBytes caps what the engine writes there by itself.
+	SaveBytes int64
+	Drafts    DraftOptions
+	// StallAfter is how long a step may take before Health turns bad; by default it follows the measured speed.
+	StallAfter time.Duration
+	// Log defaults to slog.Default.
+	Log *slog.Logger
+
+	now func() time.Time // the clock that times steps
+}
+
+// DraftOptions choose the sources and the lengths of drafts.
+type DraftOptions struct {
+	MTP, NGram bool
+	// Min and Max bound a draft's length. A Max of 0 takes the default.
+	Min, Max int
+}
