@@ -1,0 +1,70 @@
+// Package offheap manages memory outside the Go heap, which the collector neither scans nor counts.
+package offheap
+
+import (
+	"fmt"
+	"os"
+	"unsafe"
+)
+
+// Reserve returns zeroed, page-aligned memory. A page takes up RAM only once it is touched.
+func Reserve(bytes int) ([]byte, error) {
+	if bytes < 0 {
+		return nil, fmt.Errorf("cannot reserve %d bytes of memory", bytes)
+	}
+	if bytes == 0 {
+		return nil, nil
+	}
+	data, err := reserve(bytes)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reserve %d MiB of memory: %w", (bytes-1)>>20+1, err)
+	}
+	return data, nil
+}
+
+// Release frees a slice exactly as Reserve returned it.
+func Release(data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	if err := release(data); err != nil {
+		return fmt.Errorf("cannot release memory: %w", err)
+	}
+	return nil
+}
+
+// Discard zeroes any part of a reservation, and gives its whole pages back to the system.
+func Discard(data []byte) error {
+	page := os.Getpagesize()
+	start := min(int(-address(data)%uintptr(page)), len(data))
+	end := start + (len(data)-start)/page*page
+	clear(data[:start])
+	clear(data[end:])
+	if start == end {
+		return nil
+	}
+	if err := discard(data[start:end]); err != nil {
+		return fmt.Errorf("cannot give memory back: %w", err)
+	}
+	return nil
+}
+
+// Floats views 4-byte-aligned memory as float32 values.
+func Floats(data []byte) []float32 { return view[float32](data) }
+
+// Int32s views 4-byte-aligned memory as int32 values.
+func Int32s(data []byte) []int32 { return view[int32](data) }
+
+// Bytes views float32 values as their bytes.
+func Bytes(values []float32) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), 4*len(values))
+}
+
+func view[T float32 | int32](data []byte) []T {
+	if len(data) < 4 {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/4)
+}
+
+func address(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
