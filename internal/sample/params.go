@@ -1,0 +1,81 @@
+package sample
+
+import (
+	"fmt"
+	"math"
+)
+
+// Params are a request's sampling settings, with llama-server's meanings. The zero value is greedy.
+type Params struct {
+	// Temperature divides the logits that the filters kept; 0 or less is greedy.
+	Temperature float32
+	// TopP keeps the fewest likeliest tokens whose probabilities reach it; 1 is off.
+	TopP float32
+	// MinP drops tokens less likely than this share of the best one; 0 is off.
+	MinP float32
+	// RepeatPenalty divides a recent token's positive logit and multiplies a negative one; 1 is off.
+	RepeatPenalty float32
+	// PresencePenalty is taken once from a recent token's logit, and FrequencyPenalty once for each use.
+	PresencePenalty, FrequencyPenalty float32
+	// TopK keeps that many tokens; 0 or less is off.
+	TopK int
+	// RepeatLastN is how many tokens, the prompt's included, count as recent: 0 is none and -1 all.
+	RepeatLastN int
+	// LogitBias is added to the logits first; -Inf bans a token.
+	LogitBias map[int32]float32
+	// Seed is random when negative, or 4294967295, which is how llama-server prints -1.
+	Seed int64
+}
+
+// Defaults returns llama-server's defaults.
+func Defaults() Params {
+	return Params{Temperature: 0.8, TopK: 40, TopP: 0.95, MinP: 0.05, RepeatPenalty: 1, RepeatLastN: 64, Seed: -1}
+}
+
+// Validate reports the first setting that has no meaning for a vocabulary of the given size, by its name in a request.
+func (p Params) Validate(vocab int) error {
+	for _, field := range []struct {
+		name  string
+		value float32
+	}{
+		{"temperature", p.Temperature}, {"top_p", p.TopP}, {"min_p", p.MinP}, {"repeat_penalty", p.RepeatPenalty},
+		{"presence_penalty", p.PresencePenalty}, {"frequency_penalty", p.FrequencyPenalty},
+	} {
+		if !isFinite(field.value) {
+			return fmt.Errorf("%s is %v: give a finite number", field.name, field.value)
+		}
+	}
+	switch {
+	case p.TopP < 0 || p.TopP > 1:
+		return fmt.Errorf("top_p is %v: give a number from 0 to 1, where 1 turns it off", p.TopP)
+	case p.MinP < 0 || p.MinP > 1:
+		return fmt.Errorf("min_p is %v: give a number from 0 to 1, where 0 turns it off", p.MinP)
+	case p.RepeatLastN < -1:
+		return fmt.Errorf("repeat_last_n is %d: give a count, 0 for none or -1 for the whole context", p.RepeatLastN)
+	case p.RepeatPenalty <= 0 && p.RepeatLastN != 0:
+		return fmt.Errorf("repeat_penalty is %v: give a number above 0, where 1 turns it off", p.RepeatPenalty)
+	}
+	banned := 0
+	for token, bias := range p.LogitBias {
+		switch {
+		case token < 0 || int(token) >= vocab:
+			return fmt.Errorf("logit_bias names token %d: this model's ids run from 0 to %d", token, vocab-1)
+		case bias == minusInf:
+			banned++
+		case !isFinite(bias):
+			return fmt.Errorf("logit_bias for token %d is %v: give a finite number, or false to ban it", token, bias)
+		}
+	}
+	if banned > 0 && banned == vocab {
+		return fmt.Errorf("logit_bias bans all %d tokens: leave at least one", vocab)
+	}
+	return nil
+}
+
+func (p Params) penalises() bool {
+	return p.RepeatLastN != 0 && (p.RepeatPenalty != 1 || p.PresencePenalty != 0 || p.FrequencyPenalty != 0)
+}
+
+var minusInf = float32(math.Inf(-1))
+
+func isFinite(v float32) bool { return v >= -math.MaxFloat32 && v <= math.MaxFloat32 }

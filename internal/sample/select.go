@@ -1,0 +1,159 @@
+package sample
+
+// candidate is a token that may still be drawn.
+type candidate struct {
+	id     int32
+	logit  float32
+	weight float32 // a probability, up to a common factor
+}
+
+// outranks orders candidates by logit, and equal ones by id.
+func (c candidate) outranks(other candidate) bool {
+	return c.logit > other.logit || c.logit == other.logit && c.id < other.id
+}
+
+// selector finds the best tokens in linear time, in buffers that it makes once.
+type selector struct {
+	k             int
+	kept, scratch []candidate
+}
+
+func newSelector(k, vocab int) selector {
+	if k <= 0 || k > vocab {
+		k = vocab
+	}
+	room := min(2*k, vocab)
+	return selector{k: k, kept: make([]candidate, 0, room), scratch: make([]candidate, room)}
+}
+
+// topK returns the k best tokens above -Inf in id order, or false if a logit is NaN. Each time the buffer fills, its
+// worse half goes and the bar for entering rises, so nearly all logits cost one comparison.
+func (s *selector) topK(logits []float32) ([]candidate, bool) {
+	kept, bar := s.kept[:0], minusInf
+	for start := 0; start < len(logits); start += blockSize {
+		start = skipBlocks(logits, start, bar)
+		for i, v := range logits[start:min(start+blockSize, len(logits))] {
+			if v <= bar {
+				continue
+			}
+			if v != v {
+				return nil, false
+			}
+			if len(kept) == cap(kept) {
+				kept = s.keepHeaviest(kept, float64(s.k))
+				bar = minLogit(kept)
+			}
+			kept = append(kept, candidate{id: int32(start + i), logit: v, weight: 1})
+		}
+	}
+	if len(kept) > s.k {
+		kept = s.keepHeaviest(kept, float64(s.k))
+	}
+	return kept, true
+}
+
+const blockSize = 8
+
+// skipBlocks steps from start over whole blocks that hold nothing above bar and no NaN.
+func skipBlocks(logits []float32, start int, bar float32) int {
+	for ; start <= len(logits)-blockSize; start += blockSize {
+		b := (*[blockSize]float32)(logits[start:])
+		if b[0] <= bar && b[1] <= bar && b[2] <= bar && b[3] <= bar &&
+			b[4] <= bar && b[5] <= bar && b[6] <= bar && b[7] <= bar {
+			continue
+		}
+		break
+	}
+	return start
+}
+
+// keepHeaviest keeps the fewest best candidates, at least one, whose weights reach target. Their order stays.
+func (s *selector) keepHeaviest(all []candidate, target float64) []candidate {
+	last := lastNeeded(s.scratch[:copy(s.scratch, all)], target)
+	kept := all[:0]
+	for _, c := range all {
+		if !last.outranks(c) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}
+
+// lastNeeded is a quickselect by weight: it returns the candidate at which the running sum, in rank order, reaches
+// target, or the worst one if it never does. It reorders list.
+func lastNeeded(list []candidate, target float64) candidate {
+	state := uint64(len(list))
+	for len(list) > 1 {
+		// Scattered pivots keep ordered logits linear too.
+		state = state*6364136223846793005 + 1442695040888963407
+		at, end := int((state>>32)*uint64(len(list))>>32), len(list)-1
+		pivot := list[at]
+		list[at] = list[end]
+		better, weight := 0, 0.0
+		for i, c := range list[:end] {
+			if c.outranks(pivot) {
+				list[i], list[better] = list[better], c
+				better++
+				weight += float64(c.weight)
+			}
+		}
+		switch withPivot := weight + float64(pivot.weight); {
+		case better > 0 && weight >= target:
+			list = list[:better]
+		case withPivot >= target || better == end:
+			return pivot
+		default:
+			list, target = list[better:end], target-withPivot
+		}
+	}
+	return list[0]
+}
+
+func keepFrom(all []candidate, floor float32) []candidate {
+	kept := all[:0]
+	for _, c := range all {
+		if c.logit >= floor {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}
+
+func maxLogit(list []candidate) float32 {
+	best := list[0].logit
+	for _, c := range list {
+		if c.logit > best {
+			best = c.logit
+		}
+	}
+	return best
+}
+
+func minLogit(list []candidate) float32 {
+	worst := list[0].logit
+	for _, c := range list {
+		if c.logit < worst {
+			worst = c.logit
+		}
+	}
+	return worst
+}
+
+// weigh sets each weight to the softmax's numerator, and returns their sum.
+func weigh(list []candidate, best float32, temperature float64) float64 {
+	total, scale := 0.0, 1/temperature
+	for i := range list {
+		weight := float32(expNegative((float64(list[i].logit) - float64(best)) * scale))
+		list[i].weight = weight
+		total += float64(weight)
+	}
+	return total
+}
+
+func totalWeight(list []candidate) float64 {
+	total := 0.0
+	for _, c := range list {
+		total += float64(c.weight)
+	}
+	return total
+}
