@@ -1,0 +1,186 @@
+package gguf
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"thimble/internal/offheap"
+)
+
+const (
+	chunkBytes  = 16 << 20 // a multiple of every page and sector size
+	sectorBytes = 4 << 10
+	readers     = 8 // enough to keep an SSD's queue full
+)
+
+// strategy is a load mode fitted to the machine's memory.
+type strategy struct{ mapped, touch, direct, lock bool }
+
+func chooseStrategy(options Options, size, total, available int) strategy {
+	fits := total == 0 || size <= available
+	mode := options.Mode
+	if mode == LoadAuto {
+		mode = autoMode(fits)
+	}
+	s := strategy{
+		mapped: mode == LoadMmap || mode == LoadMmapMlock,
+		direct: mode == LoadDirect,
+		lock:   options.Lock || mode == LoadMlock || mode == LoadMmapMlock,
+	}
+	s.touch = s.mapped && (fits || s.lock)
+	sizes := []any{"model_mib", size >> 20, "ram_mib", total >> 20, "free_mib", available >> 20}
+	switch {
+	case fits:
+	case size > total && (s.lock || !s.mapped):
+		slog.Warn("the model is larger than RAM, so it is mapped and not locked, whatever the load mode", sizes...)
+		return strategy{mapped: true}
+	case s.lock || !s.mapped:
+		slog.Warn("the model is larger than the free RAM; if loading fails, use --load-mode mmap", sizes...)
+	default:
+		slog.Warn("the model is larger than the free RAM, so parts of it will be read from disk as they are needed", sizes...)
+	}
+	return s
+}
+
+func (f *File) load(options Options) error {
+	total, available := offheap.SystemMemory()
+	s := chooseStrategy(options, int(f.Size()), total, available)
+	f.mapped = s.mapped
+	var mutex sync.Mutex
+	var done int64
+	advance := func(bytes int) {
+		mutex.Lock()
+		defer mutex.Unlock()
+		if done += int64(bytes); options.Progress != nil {
+			options.Progress(done, f.Size())
+		}
+	}
+	for _, p := range f.parts {
+		var err error
+		if s.mapped {
+			err = p.mapIn(s.touch, advance)
+		} else {
+			err = p.readIn(s.direct, advance)
+		}
+		if err != nil {
+			return fmt.Errorf("loading %s: %w", p.path, err)
+		}
+		for _, t := range p.tensors {
+			t.Data = p.memory[t.offset:][:t.Bytes():t.Bytes()]
+		}
+		if s.lock {
+			if err := lockMemory(p.memory); err != nil {
+				slog.Warn("cannot lock the model in RAM, so it may be swapped out; "+lockAdvice, "error", err)
+				s.lock = false
+			}
+		}
+	}
+	return nil
+}
+
+func (p *part) mapIn(touch bool, advance func(int)) error {
+	memory, err := mapFile(p.file, p.size)
+	if err != nil {
+		return fmt.Errorf("cannot map it (%w); try --load-mode none", err)
+	}
+	p.memory, p.free = memory, unmapFile
+	if !touch { // and no huge pages: each miss would read far more than it needs
+		advance(p.size)
+		return nil
+	}
+	offheap.PreferHugePages(memory)
+	return eachChunk(p.size, advance, func(start, end int) error { return touchPages(memory[start:end]) })
+}
+
+// touchPages faults a mapping in, so that the first request does not wait for the disk.
+func touchPages(memory []byte) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if recover() != nil {
+			err = errors.New("the file shrank, or its disk failed")
+		}
+	}()
+	var sum byte
+	for i := 0; i < len(memory); i += sectorBytes {
+		sum += memory[i]
+	}
+	runtime.KeepAlive(sum)
+	return nil
+}
+
+func (p *part) readIn(direct bool, advance func(int)) error {
+	memory, err := offheap.Reserve(alignUp(p.size, sectorBytes))
+	if err != nil {
+		return err
+	}
+	p.memory, p.free = memory, offheap.Release
+	offheap.PreferHugePages(memory)
+	source := p.file
+	if direct {
+		if uncached, err := openUncached(p.path, memory[:sectorBytes]); err != nil {
+			slog.Warn("direct I/O is not available for this file, so it is read through the file cache", "error", err)
+		} else {
+			defer uncached.Close()
+			source = uncached
+		}
+	}
+	return eachChunk(p.size, advance, func(start, end int) error {
+		// Direct reads take whole sectors, so the last one asks for more than there is.
+		n, err := source.ReadAt(memory[start:alignUp(end, sectorBytes)], int64(start))
+		switch {
+		case n >= end-start:
+			return nil
+		case errors.Is(err, io.EOF):
+			return errors.New("the file shrank")
+		}
+		return err
+	})
+}
+
+// openUncached also tries a read, since some file systems accept the request and then refuse every read.
+func openUncached(path string, sector []byte) (*os.File, error) {
+	file, err := openDirect(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := file.Read(sector); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// eachChunk covers size bytes in parallel, roughly in order, and stops at the first error.
+func eachChunk(size int, advance func(int), work func(start, end int) error) error {
+	var next atomic.Int64
+	var failure atomic.Pointer[error]
+	var group sync.WaitGroup
+	for range readers {
+		group.Go(func() {
+			for failure.Load() == nil {
+				start := int(next.Add(chunkBytes)) - chunkBytes
+				if start >= size {
+					return
+				}
+				end := min(start+chunkBytes, size)
+				if err := work(start, end); err != nil {
+					failure.CompareAndSwap(nil, &err)
+					return
+				}
+				advance(end - start)
+			}
+		})
+	}
+	group.Wait()
+	if err := failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}

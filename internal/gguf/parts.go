@@ -1,0 +1,118 @@
+package gguf
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+)
+
+// part is one file on disk.
+type part struct {
+	header
+	path   string
+	size   int
+	file   *os.File // open only while loading
+	memory []byte   // the file's bytes, at their own offsets
+	free   func([]byte) error
+}
+
+var partSuffix = regexp.MustCompile(`-\d{5}-of-\d{5}(\.(?i:gguf))$`)
+
+// openParts reads the headers of all of a model's files, and leaves the files open.
+func openParts(path string, overrides []Override) (*File, error) {
+	f := &File{byName: map[string]*Tensor{}}
+	err := f.readParts(path)
+	if err == nil {
+		err = f.Meta.apply(overrides)
+	}
+	if err != nil {
+		f.closeDescriptors()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *File) readParts(path string) error {
+	given, err := openPart(path)
+	if err != nil {
+		return err
+	}
+	count, _ := given.meta.Int("split.count")
+	if count <= 1 {
+		return f.add(given)
+	}
+	given.file.Close()
+	if count > maxParts {
+		return fmt.Errorf("%s: it claims %d parts, and the limit is %d", path, count, maxParts)
+	}
+	if !partSuffix.MatchString(path) {
+		return fmt.Errorf("%s is one of %d parts: give them back their names, which end like -00001-of-%05d.gguf",
+			path, count, count)
+	}
+	for i := range count {
+		p, err := openPart(partSuffix.ReplaceAllString(path, fmt.Sprintf("-%05d-of-%05d$1", i+1, count)))
+		if err != nil {
+			return fmt.Errorf("part %d of %d: %w", i+1, count, err)
+		}
+		if err := f.add(p); err != nil {
+			return err
+		}
+		number, _ := p.meta.Int("split.no")
+		if of, _ := p.meta.Int("split.count"); number != i || of != count {
+			return fmt.Errorf("%s is not part %d of %d, as its name says; download the parts again", p.path, i+1, count)
+		}
+	}
+	if want, ok := f.Meta.Int("split.tensors.count"); ok && want != len(f.Tensors) {
+		return fmt.Errorf("%s: the parts hold %d tensors and not %d, so they are not one set; download them again",
+			path, len(f.Tensors), want)
+	}
+	return nil
+}
+
+func (f *File) add(p *part) error {
+	if f.parts = append(f.parts, p); len(f.parts) == 1 {
+		f.Path, f.Meta = p.path, p.meta
+	}
+	if len(f.Tensors)+len(p.tensors) > maxTensors {
+		return fmt.Errorf("%s: the parts hold more than the limit of %d tensors", p.path, maxTensors)
+	}
+	for _, t := range p.tensors {
+		if f.byName[t.Name] != nil {
+			return fmt.Errorf("%s: tensor %q appears twice; download the model again", p.path, t.Name)
+		}
+		f.byName[t.Name] = t.Tensor
+		f.Tensors = append(f.Tensors, t.Tensor)
+	}
+	return nil
+}
+
+func openPart(path string) (*part, error) {
+	info, err := os.Stat(path) // before opening, which would block on a pipe
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%s: %w; check the path, or download a model with -hf", path, fs.ErrNotExist)
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, fmt.Errorf("%s is a folder; name a .gguf file, or make one from safetensors with `thimble convert`", path)
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a plain file; name a .gguf file", path)
+	}
+	p := &part{path: path, size: int(info.Size())}
+	if p.file, err = os.Open(path); err != nil {
+		return nil, err
+	}
+	if p.header, err = parseHeader(p.file, p.size); err != nil {
+		p.file.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}
+
+func (f *File) closeDescriptors() {
+	for _, p := range f.parts {
+		p.file.Close()
+	}
+}

@@ -1,0 +1,43 @@
+package gguf
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+const lockAdvice = "close other programs to free RAM"
+
+func mapFile(file *os.File, size int) ([]byte, error) {
+	mapping, err := windows.CreateFileMapping(windows.Handle(file.Fd()), nil, windows.PAGE_READONLY, 0, 0, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer windows.Close(mapping) // the view keeps it alive
+	base, err := windows.MapViewOfFile(mapping, windows.FILE_MAP_READ, 0, 0, uintptr(size))
+	if err != nil {
+		return nil, err
+	}
+	return unsafe.Slice(*(**byte)(unsafe.Pointer(&base)), size), nil
+}
+
+func unmapFile(memory []byte) error {
+	return windows.UnmapViewOfFile(uintptr(unsafe.Pointer(&memory[0])))
+}
+
+// lockMemory first grows the working set, whose minimum bounds what a process may lock.
+func lockMemory(memory []byte) error {
+	var least, most uintptr
+	var flags uint32
+	process, extra := windows.CurrentProcess(), uintptr(len(memory))+1<<20
+	windows.GetProcessWorkingSetSizeEx(process, &least, &most, &flags)
+	if err := windows.SetProcessWorkingSetSizeEx(process, least+extra, most+extra, flags); err != nil {
+		return err
+	}
+	return windows.VirtualLock(uintptr(unsafe.Pointer(&memory[0])), uintptr(len(memory)))
+}
+
+func openDirect(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|windows.O_FILE_FLAG_NO_BUFFERING, 0)
+}
