@@ -1,0 +1,113 @@
+// Package config holds every option in one table, from which come the flags, the environment variables, the help
+// and the manual's page. Names and meanings are llama-server's.
+package config
+
+//go:generate go run ./gendoc ../../docs/flags.md
+
+import (
+	"encoding/json"
+	"time"
+
+	"thimble/internal/gguf"
+	"thimble/internal/quant"
+)
+
+// Auto stands for a number that is chosen at start-up.
+const Auto = -1
+
+// Config is the value of every option. Options replace its slices and maps, and never change them, so a copy is
+// independent of the original.
+type Config struct {
+	Model    Model
+	Slots    Slots
+	Drafts   Drafts
+	Sampling Sampling
+	Chat     Chat
+	Server   Server
+	Verbose  bool
+}
+
+// Model says which file to load and how to compute with it.
+type Model struct {
+	Path string
+
+	Repo, RepoFile, Token string
+	Offline               bool
+
+	File gguf.Options
+
+	Threads, BatchThreads int // not positive: chosen by the device
+	Context               int // 0: the model's own
+	Batch, MicroBatch     int // 0: not given; see BatchSizes
+	KeyType, ValueType    quant.Type
+	Rope                  Rope
+}
+
+// Rope overrides the file's rotary settings. A zero keeps the file's value.
+type Rope struct {
+	Scaling                             string // "none", "linear" or "yarn"
+	Scale, Base                         float64
+	OriginalContext                     int
+	AttentionFactor, BetaFast, BetaSlow float64
+	ExtrapolationFactor                 *float64
+}
+
+// Slots says how requests share the context and the prompt cache.
+type Slots struct {
+	Count          int
+	Unified        *bool // nil: see Config.ContextPerSlot
+	ContextPerSlot int
+	MaxQueue       int
+	CacheMiB       *int // nil: sized from the free memory; negative: no limit
+	SavePath       string
+	SaveMiB        int
+}
+
+// Drafts configures speculative decoding.
+type Drafts struct {
+	MTP, NGram bool
+	// NeedMTP says that the head was asked for by name, so that a file without one is an error.
+	NeedMTP  bool
+	Min, Max int
+}
+
+// Sampling holds the defaults of a request. A nil field leaves the choice to the model's file.
+type Sampling struct {
+	Temperature, TopP, MinP                          *float32
+	RepeatPenalty, PresencePenalty, FrequencyPenalty *float32
+	TopK, RepeatLastN                                *int
+
+	Seed        int64
+	LogitBias   map[int32]float32
+	MaxTokens   int
+	Stop        []string
+	IgnoreEOS   bool
+	CachePrompt bool
+}
+
+// Chat says how messages become a prompt.
+type Chat struct {
+	TemplateFile string
+	Kwargs       map[string]json.RawMessage
+}
+
+// Server says where to listen and whom to answer.
+type Server struct {
+	Host         string
+	Port         int
+	Aliases      []string
+	Keys         []string
+	PingInterval time.Duration // 0: no pings
+	DrainTimeout time.Duration
+}
+
+// Default is the configuration with no option given.
+func Default() Config {
+	return Config{
+		Model:    Model{KeyType: quant.F16, ValueType: quant.F16},
+		Slots:    Slots{Count: Auto, MaxQueue: defaultQueue, SaveMiB: defaultSaveMiB},
+		Drafts:   Drafts{MTP: true, NGram: true, Max: Auto},
+		Sampling: Sampling{Seed: -1, MaxTokens: -1, CachePrompt: true},
+		Server:   Server{Host: "127.0.0.1", Port: 8080, PingInterval: time.Second, DrainTimeout: 10 * time.Second},
+	}
+}

@@ -1,0 +1,62 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
+// check refuses options that contradict each other.
+func (c *Config) check() error {
+	m, d, s := c.Model, c.Drafts, c.Slots
+	switch {
+	case m.Path != "" && m.Repo != "":
+		return errors.New("both --model and --hf-repo are set; give one of them")
+	case m.RepoFile != "" && m.Repo == "":
+		return errors.New("--hf-file needs --hf-repo")
+	case d.Max != Auto && d.Min > d.Max:
+		return fmt.Errorf("--spec-draft-n-min %d is above --spec-draft-n-max %d", d.Min, d.Max)
+	case d.Min > 0 && !d.MTP && !d.NGram:
+		return errors.New("--spec-draft-n-min asks for drafts, and --spec-type none turns them off; leave one out")
+	case s.Count == 0:
+		return errors.New("--parallel: 0 slots can serve nothing; give 1 or more")
+	case s.ContextPerSlot > 0 && s.Unified != nil && !*s.Unified:
+		return errors.New("--kv-unified-per-slot contradicts --no-kv-unified; leave one out")
+	case m.Context > 0 && s.ContextPerSlot > m.Context:
+		return fmt.Errorf("--kv-unified-per-slot %d is more than --ctx-size %d; leave --ctx-size out to give each slot that much", s.ContextPerSlot, m.Context)
+	case m.Context > 0 && c.splitsContext() && m.Context < c.SlotCount():
+		return fmt.Errorf("--ctx-size %d cannot be divided among %d slots; add --kv-unified", m.Context, c.SlotCount())
+	}
+	return nil
+}
+
+// SlotCount is the number of slots.
+func (c *Config) SlotCount() int {
+	if c.Slots.Count == Auto {
+		return defaultSlots
+	}
+	return c.Slots.Count
+}
+
+// ContextPerSlot is the most that one request may hold, or 0 for as much as the model allows.
+func (c *Config) ContextPerSlot() int {
+	if c.splitsContext() {
+		return c.Model.Context / c.SlotCount()
+	}
+	return c.Slots.ContextPerSlot
+}
+
+// splitsContext reports whether each slot gets an equal share, as in llama-server once --parallel is given.
+func (c *Config) splitsContext() bool {
+	if c.Slots.Unified != nil {
+		return !*c.Slots.Unified
+	}
+	return c.Slots.Count != Auto && c.Slots.ContextPerSlot == 0
+}
+
+// BatchSizes gives the prompt tokens of a step and the rows computed at once. A --ubatch-size that was given holds.
+func (m *Model) BatchSizes() (batch, microBatch int) {
+	batch = cmp.Or(m.Batch, defaultBatch)
+	microBatch = cmp.Or(m.MicroBatch, min(batch, defaultMicroBatch))
+	return max(batch, microBatch), microBatch
+}

@@ -1,0 +1,175 @@
+package config
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+)
+
+// Flags is a command's flag set: some groups of the table, and any flags that the command adds to the embedded set.
+type Flags struct {
+	*flag.FlagSet
+	// Help receives the answer to --help.
+	Help io.Writer
+
+	usage  string
+	groups []*Group
+	config *Config
+	given  []assignment
+}
+
+// assignment is an option with a value that waits to be applied.
+type assignment struct {
+	option      *option
+	name, value string
+}
+
+// NewFlags binds the groups' options to config. The usage text opens the command's help.
+func NewFlags(command, usage string, config *Config, groups ...*Group) *Flags {
+	f := &Flags{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError), Help: os.Stdout, usage: usage, groups: groups, config: config}
+	f.SetOutput(io.Discard)
+	f.Usage = func() {}
+	for _, group := range groups {
+		for _, o := range group.options {
+			for _, name := range o.spellings() {
+				f.Var(&recorder{f, o, name}, strings.TrimLeft(name, "-"), o.help)
+			}
+		}
+	}
+	return f
+}
+
+// recorder puts off an option, so that the environment can be applied before the command line.
+type recorder struct {
+	flags  *Flags
+	option *option
+	name   string
+}
+
+func (r *recorder) String() string { return "" }
+
+func (r *recorder) IsBoolFlag() bool { return r.option.value == "" || r.option.optional != nil }
+
+func (r *recorder) Set(value string) error {
+	r.flags.given = append(r.flags.given, assignment{r.option, r.name, value})
+	return nil
+}
+
+// Parse applies the environment and then args, and returns the arguments that are not flags; flags may follow them.
+// After --help it has printed the help, and returns flag.ErrHelp.
+func (f *Flags) Parse(args []string) ([]string, error) {
+	rest, err := f.scan(args)
+	if err != nil {
+		return nil, err
+	}
+	return rest, f.apply(append(f.environment(), f.given...))
+}
+
+// Override applies args alone, on top of a configuration that has read the environment already. All must be flags.
+func (f *Flags) Override(args []string) error {
+	rest, err := f.scan(args)
+	if err != nil {
+		return err
+	}
+	if err := f.NoArguments(rest); err != nil {
+		return err
+	}
+	return f.apply(f.given)
+}
+
+// NoArguments refuses what Parse left over, for a command that takes only flags.
+func (f *Flags) NoArguments(rest []string) error {
+	if len(rest) > 0 {
+		return fmt.Errorf("unexpected argument %q; %s", rest[0], f.seeHelp())
+	}
+	return nil
+}
+
+func (f *Flags) scan(args []string) (rest []string, err error) {
+	f.given = nil
+	for len(args) > 0 {
+		before := len(f.given)
+		if err := f.FlagSet.Parse(args); err != nil {
+			return nil, f.explain(err, args)
+		}
+		used := args[:len(args)-f.NArg()]
+		args = f.Args()
+		switch {
+		case len(args) == 0:
+		case len(used) > 0 && used[len(used)-1] == "--":
+			return append(rest, args...), nil
+		case len(f.given) > before && f.takeOptionalValue(used[len(used)-1], args[0]):
+			args = args[1:]
+		default:
+			rest, args = append(rest, args[0]), args[1:]
+		}
+	}
+	return rest, nil
+}
+
+// takeOptionalValue gives word to the flag just before it, if that flag may stand with or without such a value.
+func (f *Flags) takeOptionalValue(previous, word string) bool {
+	last := &f.given[len(f.given)-1]
+	if strings.TrimLeft(previous, "-") != strings.TrimLeft(last.name, "-") || !slices.Contains(last.option.optional, word) {
+		return false
+	}
+	last.value = word
+	return true
+}
+
+// explain rewords the flag package's errors, which drop a dash from long names and offer no way out.
+func (f *Flags) explain(err error, args []string) error {
+	if errors.Is(err, flag.ErrHelp) {
+		f.printHelp()
+		return err
+	}
+	asTyped := func(name string) string {
+		for _, arg := range args {
+			if typed, _, _ := strings.Cut(arg, "="); typed == "-"+name {
+				return typed
+			}
+		}
+		return name
+	}
+	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: "); ok {
+		return fmt.Errorf("unknown flag %s; %s", asTyped(name), f.seeHelp())
+	}
+	if name, ok := strings.CutPrefix(err.Error(), "flag needs an argument: "); ok {
+		return fmt.Errorf("%s needs a value; %s", asTyped(name), f.seeHelp())
+	}
+	return fmt.Errorf("%w; %s", err, f.seeHelp())
+}
+
+func (f *Flags) seeHelp() string {
+	return fmt.Sprintf("`thimble %s --help` lists the flags", f.Name())
+}
+
+// environment lists the variables that are set, less those whose option is on the command line.
+func (f *Flags) environment() (found []assignment) {
+	for _, group := range f.groups {
+		for _, o := range group.options {
+			if o.env == "" || slices.ContainsFunc(f.given, func(a assignment) bool { return a.option == o }) {
+				continue
+			}
+			for _, name := range o.variables() {
+				if value := strings.TrimSpace(os.Getenv(name)); value != "" {
+					found = append(found, assignment{o, name, value})
+				}
+			}
+		}
+	}
+	return found
+}
+
+func (f *Flags) apply(assignments []assignment) error {
+	for _, a := range assignments {
+		if err := a.option.apply(f.config, a.name, a.value); err != nil {
+			return fmt.Errorf("%s: %w", a.name, err)
+		}
+	}
+	return f.config.check()
+}

@@ -1,0 +1,86 @@
+package config
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+)
+
+const helpWidth = 100
+
+func (f *Flags) printHelp() {
+	fmt.Fprintf(f.Help, "%s\n", strings.TrimSpace(f.usage))
+	heading := "\nThis command's flags:\n"
+	f.VisitAll(func(own *flag.Flag) {
+		if _, shared := own.Value.(*recorder); shared {
+			return
+		}
+		fmt.Fprint(f.Help, heading)
+		heading = ""
+		value, help := flag.UnquoteUsage(own)
+		if own.DefValue != "" && own.DefValue != "false" && own.DefValue != "0" {
+			help += " Default: " + own.DefValue + "."
+		}
+		dashes := "--"
+		if len(own.Name) == 1 {
+			dashes = "-"
+		}
+		printEntry(f.Help, dashes+own.Name+" "+value, help)
+	})
+	for _, group := range f.groups {
+		fmt.Fprintf(f.Help, "\n%s:\n", group.title)
+		for _, o := range group.options {
+			help := o.help
+			if o.initial != "" {
+				help += " Default: " + o.initial + "."
+			}
+			if o.env != "" {
+				help += " [$" + o.env + "]"
+			}
+			printEntry(f.Help, strings.Join(o.spellings(), ", ")+" "+o.value, strings.ReplaceAll(help, "`", ""))
+		}
+	}
+}
+
+func printEntry(w io.Writer, names, help string) {
+	const indent = "       "
+	fmt.Fprintf(w, "  %s\n", strings.TrimSpace(names))
+	line := indent
+	for word := range strings.FieldsSeq(help) {
+		if line != indent && len(line)+1+len(word) > helpWidth {
+			fmt.Fprintln(w, line)
+			line = indent
+		}
+		line += " " + word
+	}
+	fmt.Fprintln(w, line)
+}
+
+const manualOpening = `<!-- Generated from the table in internal/config by "go generate ./internal/config". -->
+
+# Flags
+
+Names and meanings are llama-server's. A flag overrides its environment variable. A flag that is not listed here is refused.
+In a variable, a switch is ~1~, ~true~ or ~on~, or ~0~, ~false~ or ~off~; one with a ~--no-~ form also has a ~LLAMA_ARG_NO_~ variable.
+[commands.md](commands.md) has the flags that belong to one command.
+`
+
+// Manual is the table as a Markdown page.
+func Manual() string {
+	var page strings.Builder
+	page.WriteString(strings.ReplaceAll(manualOpening, "~", "`"))
+	cell := strings.NewReplacer("|", `\|`).Replace
+	for _, group := range AllGroups {
+		fmt.Fprintf(&page, "\n## %s\n\nFor %s.\n\n| Flag | Meaning | Default | Variable |\n|---|---|---|---|\n", group.title, group.commands)
+		for _, o := range group.options {
+			names := "`" + strings.TrimSpace(strings.Join(o.spellings(), "`, `")+" "+o.value) + "`"
+			variable := ""
+			if o.env != "" {
+				variable = "`" + o.env + "`"
+			}
+			fmt.Fprintf(&page, "| %s | %s | %s | %s |\n", cell(names), cell(o.help), o.initial, variable)
+		}
+	}
+	return page.String()
+}

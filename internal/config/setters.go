@@ -1,0 +1,117 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"thimble/internal/gguf"
+)
+
+var yarnValue = orUnset(number[float64](minPositive, maxFloat))
+
+func reciprocal(value string) (float64, error) {
+	x, err := number[float64](minPositive, maxFloat)(value)
+	return 1 / x, err
+}
+
+func single(value string) ([]string, error) {
+	value, err := text(value)
+	return []string{value}, err
+}
+
+func setMapped(c *Config, on string) error {
+	mode := &c.Model.File.Mode
+	c.Model.File.Lock = c.Model.File.Lock || *mode == gguf.LoadMlock || *mode == gguf.LoadMmapMlock
+	if on == "true" {
+		*mode = gguf.LoadMmap
+	} else if *mode != gguf.LoadDirect {
+		*mode = gguf.LoadNone
+	}
+	return nil
+}
+
+func checkDevice(_ *Config, value string) error {
+	if !strings.EqualFold(value, "none") {
+		return fmt.Errorf("there is no device %q; this build computes on the CPU, which `none` selects", value)
+	}
+	return nil
+}
+
+func checkFlashAttention(_ *Config, value string) error {
+	if value == "auto" || value == "-1" {
+		return nil
+	}
+	on, err := parseSwitch(value)
+	if err == nil && !on {
+		slog.Warn("--flash-attn off has no effect: flash attention is the only kind, and works with every cache type")
+	}
+	return err
+}
+
+func checkJinja(_ *Config, on string) error {
+	if on != "true" {
+		return errors.New("there are no built-in templates; leave it out, or give a Jinja template with --chat-template-file")
+	}
+	return nil
+}
+
+func setDraftTypes(c *Config, value string) error {
+	names, err := commaList(value)
+	if err != nil {
+		return err
+	}
+	d := &c.Drafts
+	d.MTP, d.NGram, d.NeedMTP = false, false, false
+	for _, name := range names {
+		switch name {
+		case "none":
+			if len(names) > 1 {
+				return errors.New("none cannot stand beside another type")
+			}
+		case "draft-mtp", "mtp":
+			d.MTP, d.NGram, d.NeedMTP = true, true, true
+		case "ngram", "ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache":
+			d.NGram = true
+		case "no-ngram":
+			d.MTP = true
+		default:
+			return fmt.Errorf("%q is not supported; use draft-mtp, ngram, no-ngram or none", name)
+		}
+	}
+	d.NGram = d.NGram && !slices.Contains(names, "no-ngram")
+	return nil
+}
+
+func addLogitBias(c *Config, value string) error {
+	sign := max(strings.IndexAny(value, "+-"), 0)
+	id, idErr := strconv.ParseInt(value[:sign], 10, 32)
+	bias, err := strconv.ParseFloat(value[sign:], 32)
+	if idErr != nil || err != nil || math.IsInf(bias, 1) {
+		return fmt.Errorf("%q is not a token's id and a signed bias, such as 15043+1 or 15043-inf", value)
+	}
+	c.Sampling.LogitBias = merged(c.Sampling.LogitBias, map[int32]float32{int32(id): float32(bias)})
+	return nil
+}
+
+func addKwargs(c *Config, value string) error {
+	var more map[string]json.RawMessage
+	if json.Unmarshal([]byte(value), &more) != nil || more == nil {
+		return fmt.Errorf(`%q is not a JSON object, such as {"enable_thinking":false}`, value)
+	}
+	c.Chat.Kwargs = merged(c.Chat.Kwargs, more)
+	return nil
+}
+
+func merged[K comparable, V any](old, more map[K]V) map[K]V {
+	all := map[K]V{}
+	maps.Copy(all, old)
+	maps.Copy(all, more)
+	return all
+}
