@@ -16,6 +16,7 @@ type Writer struct {
 	alignment int
 	pending   []*Tensor
 	written   int // of pending[0]
+	size      int64
 }
 
 // NewWriter writes the header; the tensors' Data is not used. Values keep their Go types, except that
@@ -40,6 +41,10 @@ func NewWriter(out io.Writer, meta Meta, tensors []*Tensor) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{out: bufio.NewWriterSize(out, 1<<20), alignment: alignment, pending: tensors}
+	w.size = int64(alignUp(len(head), alignment))
+	for _, t := range tensors {
+		w.size += int64(alignUp(t.Bytes(), alignment))
+	}
 	if _, err := w.out.Write(head); err != nil {
 		return nil, err
 	}
@@ -66,6 +71,12 @@ func (w *Writer) Write(data []byte) (int, error) {
 	}
 	return done, nil
 }
+
+// Size is the number of bytes that the complete file has.
+func (w *Writer) Size() int64 { return w.size }
+
+// Flush passes on what has been written so far.
+func (w *Writer) Flush() error { return w.out.Flush() }
 
 // Close checks that every tensor is complete, and flushes. It leaves the underlying writer open.
 func (w *Writer) Close() error {

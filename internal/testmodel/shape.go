@@ -1,0 +1,117 @@
+// Package testmodel writes GGUF models with seeded random weights, the same bytes on every platform.
+// The weights mean nothing: the files serve for speed, memory and agreement with other engines.
+package testmodel
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"thimble/internal/gguf"
+	"thimble/internal/quant"
+)
+
+// Architectures lists the values of Shape.Arch.
+func Architectures() []string {
+	return []string{"qwen35moe", "qwen35", "qwen3moe", "qwen3", "qwen2", "llama"}
+}
+
+// Types gives the weight type of each kind of matrix. Norms, biases and routers are always F32.
+type Types struct {
+	Dense    quant.Type // the embedding, attention, DeltaNet and the shared expert
+	Up, Down quant.Type // the feed-forward matrices, routed or not; Up covers the gate
+	Head     quant.Type
+}
+
+// Uniform uses one type for every matrix.
+func Uniform(t quant.Type) Types { return Types{t, t, t, t} }
+
+// Mix is like the popular UD-Q4_K_M files.
+func Mix() Types { return Types{Dense: quant.Q8_0, Up: quant.Q4K, Down: quant.Q5K, Head: quant.Q6K} }
+
+// Shape describes a model. A tensor's values depend only on the seed and on its own name, size, type and
+// spread, so the trunk computes the same with or without MTP and Fused.
+type Shape struct {
+	Arch                          string
+	Layers, Vocab, Width, Context int
+	Heads, KVHeads, Head          int // attention; Head is the size of one
+	KeyHeads, ValueHeads, State   int // DeltaNet; State is the size of a head
+	Experts, Used, FFN            int
+
+	MTP         bool // add the MTP layer; qwen35 and qwen35moe only
+	Fused       bool // store the experts' gate and up matrices as one tensor
+	Tied        bool // leave out the output matrix
+	RopeFactors bool // add rope_freqs, as Llama 3.1 has
+
+	// Gain is the size of a layer's output beside the embedding. A small one lets the MTP head, which passes
+	// the embedding through, agree with the trunk about as often as a trained head does.
+	Gain  float64
+	Types Types
+	Seed  uint64
+	Meta  gguf.Meta // added to the metadata last; a nil value removes its key
+}
+
+// Full is the whole shape of Qwen3.6-35B-A3B, 22.6 GB as qwen35moe.
+func Full(arch string) Shape {
+	s := Shape{
+		Arch: arch, Layers: 40, Vocab: 248320, Width: 2048, Context: 262144,
+		Heads: 16, KVHeads: 2, Head: 256, KeyHeads: 16, ValueHeads: 32, State: 128,
+		Experts: 256, Used: 8, FFN: 512, Gain: 0.009, Types: Mix(), Seed: 1,
+	}
+	s.MTP = s.hybrid()
+	return s.FitHead()
+}
+
+// Fifth has the widths of Full and a fifth of its layers and vocabulary, 4.9 GB as qwen35moe.
+func Fifth(arch string) Shape {
+	s := Full(arch)
+	s.Layers, s.Vocab, s.Gain = 8, 49664, 0.02
+	return s
+}
+
+// Tiny takes a few MB, and every layer matters to its logits. Like the others, it has the types of Mix,
+// and MTP where the architecture allows.
+func Tiny(arch string) Shape {
+	s := Full(arch)
+	s.Layers, s.Vocab, s.Width, s.Gain = 4, 2048, 256, 0.7
+	s.Heads, s.Head, s.KeyHeads, s.ValueHeads, s.State = 4, 128, 2, 4, 64
+	s.Experts, s.Used, s.FFN = 8, 2, 256
+	return s.FitHead()
+}
+
+// FitHead derives the head size from the width, in the architectures that tie the two.
+func (s Shape) FitHead() Shape {
+	if (s.Arch == "qwen2" || s.Arch == "llama") && s.Heads > 0 {
+		s.Head = s.Width / s.Heads
+	}
+	return s
+}
+
+func (s Shape) hybrid() bool { return strings.HasPrefix(s.Arch, "qwen35") }
+func (s Shape) routed() bool { return strings.HasSuffix(s.Arch, "moe") }
+
+func (s Shape) blocks() int {
+	if s.MTP {
+		return s.Layers + 1
+	}
+	return s.Layers
+}
+
+func (s Shape) check() error {
+	const largest = 1 << 24
+	sizes := []int{s.Layers, s.Width, s.Context, s.Heads, s.KVHeads, s.Head, s.KeyHeads, s.ValueHeads, s.State,
+		s.Experts, s.Used, s.FFN, s.Vocab}
+	switch {
+	case !slices.Contains(Architectures(), s.Arch):
+		return fmt.Errorf("unknown architecture %q: use one of %s", s.Arch, strings.Join(Architectures(), ", "))
+	case slices.Min(sizes) < 1 || slices.Max(sizes) > largest:
+		return fmt.Errorf("every size must be from 1 to %d", largest)
+	case s.Vocab < smallestVocab:
+		return fmt.Errorf("the vocabulary needs at least %d tokens", smallestVocab)
+	case s.MTP && !s.hybrid():
+		return fmt.Errorf("%s has no MTP layer", s.Arch)
+	case s.Fused && !s.routed():
+		return fmt.Errorf("%s has no experts to fuse", s.Arch)
+	}
+	return nil
+}

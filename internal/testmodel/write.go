@@ -1,0 +1,111 @@
+package testmodel
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"thimble/internal/gguf"
+)
+
+// Write puts the model in the test's temporary folder, and returns its path.
+func Write(t testing.TB, s Shape) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), s.Arch+".gguf")
+	if err := WriteFile(path, s, nil); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// Build makes the model in memory, for a test to change before it calls gguf.WriteFile.
+func Build(t testing.TB, s Shape) (gguf.Meta, []*gguf.Tensor) {
+	t.Helper()
+	if err := s.check(); err != nil {
+		t.Fatal(err)
+	}
+	tensors := s.tensors()
+	for _, tensor := range tensors {
+		data := bytes.NewBuffer(make([]byte, 0, tensor.Bytes()))
+		if err := tensor.writeTo(data); err != nil {
+			t.Fatal(err)
+		}
+		tensor.Data = data.Bytes()
+	}
+	return s.metadata(), headers(tensors)
+}
+
+// WriteFile writes the model. If progress is not nil, it hears how many bytes of weights are done.
+func WriteFile(path string, s Shape, progress func(done, total int64)) error {
+	return create(path, s, func(_ *os.File, w *gguf.Writer, tensors []tensor) error {
+		var done, total int64
+		for _, t := range tensors {
+			total += int64(t.Bytes())
+		}
+		for _, t := range tensors {
+			if err := t.writeTo(w); err != nil {
+				return err
+			}
+			if done += int64(t.Bytes()); progress != nil {
+				progress(done, total)
+			}
+		}
+		return w.Close()
+	})
+}
+
+// WriteHollow writes the true header before a sparse run of zeros, which is enough for planning.
+func WriteHollow(path string, s Shape) error {
+	return create(path, s, func(file *os.File, w *gguf.Writer, _ []tensor) error {
+		if err := w.Flush(); err != nil {
+			return err
+		}
+		return file.Truncate(w.Size())
+	})
+}
+
+// create writes a file's header and lets finish add the rest. It leaves no file behind when it fails.
+func create(path string, s Shape, finish func(*os.File, *gguf.Writer, []tensor) error) error {
+	if err := s.check(); err != nil {
+		return err
+	}
+	file, err := os.Create(path + ".part")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	tensors := s.tensors()
+	w, err := gguf.NewWriter(file, s.metadata(), headers(tensors))
+	if err != nil {
+		return err
+	}
+	if err := finish(file, w, tensors); err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
+}
+
+func headers(tensors []tensor) []*gguf.Tensor {
+	list := make([]*gguf.Tensor, len(tensors))
+	for i, t := range tensors {
+		list[i] = t.Tensor
+	}
+	return list
+}
+
+func (t tensor) writeTo(w io.Writer) error {
+	data := make([]byte, t.Type.Bytes(t.Dims[0]))
+	for row := range t.Values() / t.Dims[0] {
+		t.source(data, row)
+		if _, err := w.Write(data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
