@@ -1,0 +1,12 @@
+module thimble/internal/backend/cpu/kernel/_asm
+
+go 1.26.0
+
+require thimble v0.0.0
+
+require (
+	github.com/mmcloughlin/avo v0.6.0 // indirect
+	golang.org/x/tools v0.51.0 // indirect
+)
+
+replace thimble => ../../../../..
