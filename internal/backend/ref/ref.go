@@ -1,0 +1,132 @@
+// Package ref is the slow and obvious device: the oracle that all others are tested against.
+// It rounds no activations, and sums in float64.
+package ref
+
+import (
+	"fmt"
+
+	"thimble/internal/backend"
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+	"thimble/internal/quant"
+)
+
+// Device computes on the calling goroutine.
+type Device struct{ description backend.Description }
+
+// New makes a device. One that is not described as Host gets copies of its weights and values, as a card does.
+func New(description backend.Description) *Device { return &Device{description} }
+
+// Describe returns what New was given.
+func (d *Device) Describe() backend.Description { return d.description }
+
+// Alloc reserves host memory.
+func (*Device) Alloc(bytes int) (backend.Buffer, error) { return backend.AllocHost(bytes) }
+
+// Compile only remembers its arguments.
+func (*Device) Compile(segment backend.Segment, memory backend.Memory) (backend.Program, error) {
+	return &program{Segment: segment, memory: memory}, nil
+}
+
+// Wait has nothing to wait for.
+func (*Device) Wait() error { return nil }
+
+// Close has nothing to free.
+func (*Device) Close() error { return nil }
+
+type program struct {
+	backend.Segment
+	memory backend.Memory
+	step   *graph.Step
+}
+
+func (p *program) Launch(step *graph.Step) {
+	p.step = step
+	for _, n := range p.Nodes {
+		switch op := n.Op.(type) {
+		case *graph.DeltaNet:
+			for _, seq := range step.Seqs {
+				p.deltaNet(op, n, seq)
+			}
+		case *graph.StoreKV:
+			for row := range step.Tokens {
+				p.store(op.Keys, row, p.row(n.In[0], row))
+				p.store(op.Values, row, p.row(n.In[1], row))
+			}
+		default:
+			for row := range step.Rows(p.Shapes[n.Out].Rows) {
+				copy(p.row(n.Out, row), p.compute(n, row))
+			}
+		}
+	}
+}
+
+// compute gives one row of a node's result.
+func (p *program) compute(n graph.Node, row int) []float32 {
+	in := func(i int) []float32 { return p.row(n.In[i], row) }
+	switch op := n.Op.(type) {
+	case *graph.Embed:
+		return p.weightRow(op.Table, int(p.step.Tokens[row]))
+	case *graph.Select:
+		return p.row(n.In[0], int(p.step.Outputs[row]))
+	case *graph.Norm:
+		return norm(in(0), p.weightRow(op.Weight, 0), op.Epsilon)
+	case *graph.Linear:
+		y := p.multiply(whole(op.Weight), 0, in(0))
+		if op.Bias != nil {
+			y = add(y, p.weightRow(op.Bias, 0))
+		}
+		return y
+	case *graph.Add:
+		return add(in(0), in(1))
+	case *graph.Gate:
+		return gate(in(0), in(1), op.Activation)
+	case *graph.Slice:
+		return slice(in(0), op)
+	case *graph.Concat:
+		return append(append([]float32{}, in(0)...), in(1)...)
+	case *graph.GatedMLP:
+		return p.gatedMLP(whole(op.Gate), whole(op.Up), op.Down, 0, in(0))
+	case *graph.Rotary:
+		_, position := p.locate(p.Shapes[n.Out].Rows, row)
+		return rotary(in(0), op, position)
+	case *graph.Attend:
+		seq, position := p.locate(p.Shapes[n.Out].Rows, row)
+		return p.attend(op, in(0), seq, position)
+	case *graph.Route:
+		return route(in(0), op.Used)
+	case *graph.Experts:
+		return p.experts(op, in(0), in(1))
+	case *graph.Shortlist:
+		return p.shortlist(op, in(0))
+	}
+	panic(fmt.Sprintf("ref: no rule for %T", n.Op))
+}
+
+func (p *program) row(v graph.Value, row int) []float32 {
+	width := p.Shapes[v].Width
+	return offheap.Floats(p.memory.Value(v).Host())[row*backend.Pitch(width):][:width]
+}
+
+// weightRow counts rows through all slabs.
+func (p *program) weightRow(w *graph.Weight, row int) []float32 {
+	values := make([]float32, w.Cols)
+	quant.Decode(w.Type, values, p.memory.Weight(w).Host()[row*w.RowBytes():])
+	return values
+}
+
+func (p *program) slot(state graph.State, slot int) []float32 {
+	return offheap.Floats(p.memory.State(state).Host()[slot*state.UnitBytes():][:state.UnitBytes()])
+}
+
+func (p *program) locate(domain graph.Domain, row int) (seq graph.Seq, position int) {
+	if domain == graph.OutputRows {
+		row = int(p.step.Outputs[row])
+	}
+	for _, seq = range p.step.Seqs {
+		if row < seq.First+seq.Rows {
+			break
+		}
+	}
+	return seq, seq.Pos + row - seq.First
+}

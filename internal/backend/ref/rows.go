@@ -1,0 +1,139 @@
+package ref
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+)
+
+func dot(x, y []float32) float64 {
+	sum := 0.0
+	for i := range x {
+		sum += float64(x[i]) * float64(y[i])
+	}
+	return sum
+}
+
+func sigmoid(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+
+func softmax(scores []float64) {
+	top, sum := slices.Max(scores), 0.0
+	for i, score := range scores {
+		scores[i] = math.Exp(score - top)
+		sum += scores[i]
+	}
+	for i := range scores {
+		scores[i] /= sum
+	}
+}
+
+func norm(x, weight []float32, epsilon float32) (y []float32) {
+	for run := range slices.Chunk(x, len(weight)) {
+		size := math.Sqrt(dot(run, run)/float64(len(run)) + float64(epsilon))
+		for i, v := range run {
+			y = append(y, float32(float64(v)/size*float64(weight[i])))
+		}
+	}
+	return y
+}
+
+func add(x, y []float32) (sum []float32) {
+	for i := range x {
+		sum = append(sum, x[i]+y[i])
+	}
+	return sum
+}
+
+func gate(x, gates []float32, activation graph.Activation) (y []float32) {
+	for i, v := range x {
+		g := float64(gates[i%len(gates)])
+		factor := sigmoid(g)
+		if activation == graph.SiLU {
+			factor *= g
+		}
+		y = append(y, float32(float64(v)*factor))
+	}
+	return y
+}
+
+func slice(x []float32, op *graph.Slice) (y []float32) {
+	for run := range slices.Chunk(x, op.Group) {
+		y = append(y, run[op.Offset:][:op.Width]...)
+	}
+	return y
+}
+
+func rotary(x []float32, op *graph.Rotary, position int) []float32 {
+	y := slices.Clone(x)
+	for head := range slices.Chunk(y, op.HeadSize) {
+		for pair, frequency := range op.Frequencies {
+			i, j := pair, pair+len(op.Frequencies)
+			if op.Adjacent {
+				i, j = 2*pair, 2*pair+1
+			}
+			sin, cos := math.Sincos(float64(position) * frequency)
+			u, v := float64(head[i]*op.Magnitude), float64(head[j]*op.Magnitude)
+			head[i], head[j] = float32(u*cos-v*sin), float32(u*sin+v*cos)
+		}
+	}
+	return y
+}
+
+// largest gives the indices of the n largest values, the lowest index on a tie.
+func largest(x []float32, n int) []int {
+	order := make([]int, len(x))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(x[b], x[a]) })
+	return order[:n]
+}
+
+func route(logits []float32, used int) (y []float32) {
+	var weights []float64
+	for _, expert := range largest(logits, used) {
+		y, weights = append(y, float32(expert)), append(weights, float64(logits[expert]))
+	}
+	softmax(weights)
+	for _, weight := range weights {
+		y = append(y, float32(weight))
+	}
+	return y
+}
+
+func whole(w *graph.Weight) graph.Band { return graph.Band{Weight: w, Rows: w.Rows} }
+
+func (p *program) multiply(band graph.Band, slab int, x []float32) (y []float32) {
+	for row := range band.Rows {
+		y = append(y, float32(dot(p.weightRow(band.Weight, slab*band.Weight.Rows+band.First+row), x)))
+	}
+	return y
+}
+
+func (p *program) gatedMLP(gates, up graph.Band, down *graph.Weight, slab int, x []float32) []float32 {
+	return p.multiply(whole(down), slab, gate(p.multiply(up, slab, x), p.multiply(gates, slab, x), graph.SiLU))
+}
+
+func (p *program) experts(op *graph.Experts, x, route []float32) []float32 {
+	slots, used := offheap.Int32s(p.memory.ExpertTable(op).Host()), len(route)/2
+	y := make([]float32, op.Down.Rows)
+	for choice, expert := range route[:used] {
+		if slot := slots[int(expert)]; slot >= 0 {
+			for i, v := range p.gatedMLP(op.Gate, op.Up, op.Down, int(slot), x) {
+				y[i] += route[used+choice] * v
+			}
+		}
+	}
+	return y
+}
+
+func (p *program) shortlist(op *graph.Shortlist, x []float32) []float32 {
+	y := slices.Repeat([]float32{float32(math.Inf(-1))}, op.Exact.Rows)
+	for _, token := range largest(p.multiply(whole(op.Coarse), 0, x), op.Keep) {
+		y[token] = float32(dot(p.weightRow(op.Exact, token), x))
+	}
+	return y
+}

@@ -1,0 +1,103 @@
+package model
+
+import (
+	"math"
+
+	"thimble/internal/graph"
+)
+
+// block maps a normed input to what it adds to the residual stream.
+type block func(graph.Value) graph.Value
+
+// trunk runs the layers between the embedding and the logits. A draft head needs the hidden state of every row.
+func (n *network) trunk(keepHidden bool, layer func(*builder, graph.Value) graph.Value) *graph.Graph {
+	b := newBuilder(n, -1)
+	x := b.embed(n.embedding())
+	for i := 0; i < n.layers && n.err == nil; i++ {
+		b.layer, b.narrowing = i, i == n.layers-1 && !keepHidden
+		x = layer(b, x)
+	}
+	x = b.norm(x, "output_norm.weight", n.width)
+	if keepHidden {
+		b.graph.Hidden = x
+	}
+	b.graph.Logits = b.apply(&graph.Linear{Weight: n.output()}, n.vocabulary, b.outputRows(x))
+	return b.graph
+}
+
+// residual is x plus the block's answer to x under the named norm.
+func (b *builder) residual(x graph.Value, norm string, apply block) graph.Value {
+	change := apply(b.norm(x, b.name(norm+".weight"), b.width))
+	return b.add(b.narrow(x), change)
+}
+
+// attention is grouped-query attention. If gated, each head's query is followed by a gate for its output.
+func (b *builder) attention(x graph.Value, gated bool) graph.Value {
+	queryWidth, kvWidth := b.heads*b.headSize, b.kvHeads*b.headSize
+	if gated {
+		queryWidth *= 2
+	}
+	k, v := b.linear(x, "attn_k", kvWidth), b.linear(x, "attn_v", kvWidth)
+	projected := b.linear(b.narrow(x), "attn_q", queryWidth)
+	keys, values := b.caches(b.layer)
+	b.node(&graph.StoreKV{Keys: keys, Values: values}, graph.None, b.place(k, "attn_k_norm.weight"), v)
+
+	q := projected
+	if gated {
+		q = b.slice(projected, 2*b.headSize, 0, b.headSize)
+	}
+	attend := &graph.Attend{Keys: keys, Values: values, Heads: b.heads, Scale: float32(1 / math.Sqrt(float64(b.headSize)))}
+	out := b.apply(attend, b.heads*b.headSize, b.place(q, "attn_q_norm.weight"))
+	if gated {
+		out = b.gate(out, b.slice(projected, 2*b.headSize, b.headSize, b.headSize), graph.Sigmoid)
+	}
+	return b.linear(out, "attn_output", b.width)
+}
+
+// place gives queries or keys their position, after the norm that Qwen3 and later apply to each head.
+func (b *builder) place(x graph.Value, norm string) graph.Value {
+	if b.architecture != "llama" && b.architecture != "qwen2" {
+		x = b.norm(x, b.name(norm), b.headSize)
+	}
+	return b.apply(b.rotary, b.widthOf(x), x)
+}
+
+// feedForward is a gated MLP or, in a layer with a router, the routed experts and any shared one.
+func (b *builder) feedForward(x graph.Value) graph.Value {
+	if !b.has(b.name("ffn_gate_inp.weight")) {
+		return b.gatedMLP(x, ".weight")
+	}
+	experts, used := b.size("expert_count"), b.size("expert_used_count")
+	b.require(used <= experts, "the file routes to %d of %d experts", used, experts)
+	route := b.apply(&graph.Route{Used: used}, 2*used, b.linear(x, "ffn_gate_inp", experts))
+	if !b.has(b.name("ffn_gate_inp_shexp.weight")) {
+		return b.experts(x, route, experts)
+	}
+	weight := b.linear(x, "ffn_gate_inp_shexp", 1)
+	shared := b.gatedMLP(x, "_shexp.weight")
+	routed := b.experts(x, route, experts)
+	return b.add(routed, b.gate(shared, weight, graph.Sigmoid))
+}
+
+func (b *builder) gatedMLP(x graph.Value, ending string) graph.Value {
+	inner := b.dim(b.name("ffn_up"+ending), 1)
+	return b.apply(&graph.GatedMLP{
+		Up:   b.matrix(b.name("ffn_up"+ending), b.width, inner),
+		Gate: b.matrix(b.name("ffn_gate"+ending), b.width, inner),
+		Down: b.matrix(b.name("ffn_down"+ending), inner, b.width),
+	}, b.width, x)
+}
+
+func (b *builder) experts(x, route graph.Value, count int) graph.Value {
+	down, fused := b.name("ffn_down_exps.weight"), b.name("ffn_gate_up_exps.weight")
+	inner := b.dim(down, 0)
+	op := &graph.Experts{Down: b.slabs(down, inner, b.width, count)}
+	if b.has(fused) {
+		both := b.slabs(fused, b.width, 2*inner, count)
+		op.Gate, op.Up = graph.Band{Weight: both, Rows: inner}, graph.Band{Weight: both, First: inner, Rows: inner}
+	} else {
+		op.Gate = graph.Band{Weight: b.slabs(b.name("ffn_gate_exps.weight"), b.width, inner, count), Rows: inner}
+		op.Up = graph.Band{Weight: b.slabs(b.name("ffn_up_exps.weight"), b.width, inner, count), Rows: inner}
+	}
+	return b.apply(op, b.width, x, route)
+}

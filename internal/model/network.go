@@ -1,0 +1,60 @@
+package model
+
+import (
+	"math"
+
+	"thimble/internal/gguf"
+	"thimble/internal/graph"
+)
+
+const (
+	mostLayers    = 1024
+	embeddingName = "token_embd.weight"
+)
+
+// network holds the settings that all families share.
+type network struct {
+	source
+	options Options
+
+	layers                   int // without the MTP layers
+	width, vocabulary        int
+	heads, kvHeads, headSize int
+	epsilon                  float32
+	rotary                   *graph.Rotary
+	context, contextLimit    int
+
+	hasHead bool
+	notes   []string
+}
+
+func newNetwork(file *gguf.File, architecture string, options Options) *network {
+	n := &network{source: source{file: file, architecture: architecture, weights: map[string]*graph.Weight{}}, options: options}
+	extra, _ := file.Meta.Int(n.key("nextn_predict_layers"))
+	n.layers = n.count("block_count", mostLayers) - extra
+	n.require(extra >= 0 && n.layers > 0, "%s is %d, which leaves no layers", n.key("nextn_predict_layers"), extra)
+	n.width, n.vocabulary = n.size("embedding_length"), n.dim(embeddingName, 1)
+	n.context = n.count("context_length", math.MaxInt32)
+
+	n.heads = n.size("attention.head_count")
+	n.kvHeads = n.sizeOr("attention.head_count_kv", n.heads)
+	n.headSize = n.sizeOr("attention.key_length", n.width/n.heads)
+	n.require(n.heads%n.kvHeads == 0, "%d query heads cannot share %d key heads", n.heads, n.kvHeads)
+	n.require(n.sizeOr("attention.value_length", n.headSize) == n.headSize, "keys and values of different sizes cannot run")
+	n.require(n.headSize > 0 && n.headSize%graph.ColumnMultiple == 0,
+		"the attention heads have %d values, and only multiples of %d can run", n.headSize, graph.ColumnMultiple)
+
+	const epsilonKey = "attention.layer_norm_rms_epsilon"
+	n.require(file.Meta.Has(n.key(epsilonKey)), "the file lacks %s; download or convert it again", n.key(epsilonKey))
+	n.epsilon = float32(n.numberOr(epsilonKey, 0))
+	if n.err == nil {
+		n.readRotary()
+	}
+	return n
+}
+
+func (n *network) embedding() *graph.Weight { return n.matrix(embeddingName, n.width, n.vocabulary) }
+
+func (n *network) output() *graph.Weight {
+	return n.matrix(n.firstOf("output.weight", embeddingName), n.width, n.vocabulary)
+}

@@ -1,0 +1,93 @@
+package model
+
+import (
+	"cmp"
+	"math"
+
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+// Rope overrides the file's rotary settings. A zero keeps the file's value.
+type Rope struct {
+	Scaling                             string // "none", "linear" or "yarn"
+	Scale, Base                         float64
+	OriginalContext                     int
+	AttentionFactor, BetaFast, BetaSlow float64
+	ExtrapolationFactor                 *float64
+}
+
+const ropeFactorsName = "rope_freqs.weight"
+
+// settledRope lays the options over the file's settings.
+func (n *network) settledRope() Rope {
+	r := n.options.Rope
+	fileScaling, _ := n.file.Meta.String(n.key("rope.scaling.type"))
+	if fileScaling == "none" && r.Scale != 0 {
+		fileScaling = ""
+	}
+	r.Scaling = cmp.Or(r.Scaling, fileScaling, "linear")
+	n.require(r.Scaling == "none" || r.Scaling == "linear" || r.Scaling == "yarn",
+		"the file asks for the unknown rotary scaling %q; choose one with --rope-scaling", r.Scaling)
+	r.Scale = cmp.Or(r.Scale, n.numberOr("rope.scaling.factor", 0), n.numberOr("rope.scale_linear", 0), 1)
+	if r.Scaling == "none" {
+		r.Scale = 1
+	}
+	r.Base = cmp.Or(r.Base, n.numberOr("rope.freq_base", 0), 10000)
+	n.require(r.Base > 1, "the rotary base is %g, and must be above 1", r.Base)
+	r.OriginalContext = cmp.Or(r.OriginalContext, int(n.numberOr("rope.scaling.original_context_length", 0)), n.context)
+	r.AttentionFactor = cmp.Or(r.AttentionFactor, 1) * cmp.Or(n.numberOr("rope.scaling.attn_factor", 0), 1)
+	r.BetaFast = cmp.Or(r.BetaFast, n.numberOr("rope.scaling.yarn_beta_fast", 0), 32)
+	r.BetaSlow = cmp.Or(r.BetaSlow, n.numberOr("rope.scaling.yarn_beta_slow", 0), 1)
+	return r
+}
+
+func (n *network) readRotary() {
+	r := n.settledRope()
+	rotated := n.sizeOr("rope.dimension_count", n.headSize)
+	n.require(rotated%2 == 0 && rotated <= n.headSize, "%d rotary dimensions do not fit heads of %d", rotated, n.headSize)
+	if n.err != nil {
+		return
+	}
+	n.rotary = &graph.Rotary{HeadSize: n.headSize, Adjacent: n.architecture == "llama"}
+	n.rotary.Frequencies, n.rotary.Magnitude = r.frequencies(rotated)
+	n.contextLimit = max(n.context, int(min(float64(r.OriginalContext)*r.Scale, math.MaxInt32)))
+
+	if n.vectorIfPresent(ropeFactorsName, rotated/2) == nil || n.err != nil {
+		return
+	}
+	if data := n.file.Tensor(ropeFactorsName).Data; data != nil { // a header alone is enough to plan with
+		factors := make([]float32, rotated/2)
+		quant.Decode(quant.F32, factors, data)
+		for i, factor := range factors {
+			n.rotary.Frequencies[i] /= float64(factor)
+		}
+	}
+}
+
+// frequencies slows every pair by Scale, except that YaRN spares those that turn often within the original context.
+func (r Rope) frequencies(rotated int) (frequencies []float64, magnitude float32) {
+	extrapolation, boost := 0.0, 1.0
+	if r.ExtrapolationFactor != nil {
+		extrapolation = *r.ExtrapolationFactor
+	} else if r.Scaling == "yarn" {
+		extrapolation = 1
+	}
+	if extrapolation != 0 && r.Scale > 1 {
+		boost += 0.1 * math.Log(r.Scale)
+	}
+	low, high := r.ramp(rotated)
+	for i := range rotated / 2 {
+		spared := extrapolation * (1 - min(max((float64(i)-low)/max(high-low, 0.001), 0), 1))
+		frequencies = append(frequencies, math.Pow(r.Base, -2*float64(i)/float64(rotated))*(spared+(1-spared)/r.Scale))
+	}
+	return frequencies, float32(boost * r.AttentionFactor)
+}
+
+// ramp gives the pairs between which YaRN goes from no scaling to all of it.
+func (r Rope) ramp(rotated int) (low, high float64) {
+	pairWithTurns := func(turns float64) float64 {
+		return float64(rotated) * math.Log(float64(r.OriginalContext)/(2*math.Pi*turns)) / (2 * math.Log(r.Base))
+	}
+	return max(0, math.Floor(pairWithTurns(r.BetaFast))), min(float64(rotated-1), math.Ceil(pairWithTurns(r.BetaSlow)))
+}

@@ -1,0 +1,125 @@
+package model
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"thimble/internal/gguf"
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+// largestSize bounds every count in the metadata, so that products of a few of them cannot overflow.
+const largestSize = 1 << 20
+
+// source reads a file's settings and tensors. It keeps the first error and answers with harmless values after it,
+// so that a family reads as a plain description.
+type source struct {
+	file         *gguf.File
+	architecture string
+	weights      map[string]*graph.Weight
+	err          error
+}
+
+func (s *source) require(ok bool, format string, args ...any) {
+	if !ok && s.err == nil {
+		s.err = fmt.Errorf(format, args...)
+	}
+}
+
+func (s *source) key(name string) string { return s.architecture + "." + name }
+
+func (s *source) size(name string) int { return s.count(name, largestSize) }
+
+func (s *source) sizeOr(name string, fallback int) int {
+	if !s.file.Meta.Has(s.key(name)) {
+		return fallback
+	}
+	return s.size(name)
+}
+
+func (s *source) count(name string, limit int) int {
+	value, ok := s.file.Meta.Int(s.key(name))
+	if list, isList := s.file.Meta.Ints(s.key(name)); isList && len(list) > 0 { // by layer, with 0 where it does not apply
+		value, ok = slices.Max(list), true
+	}
+	s.require(ok, "the file lacks the whole number %s; download or convert it again", s.key(name))
+	s.require(value >= 1 && value <= limit, "%s is %d, and must be from 1 to %d", s.key(name), value, limit)
+	if s.err != nil {
+		return 1
+	}
+	return value
+}
+
+func (s *source) numberOr(name string, fallback float64) float64 {
+	if !s.file.Meta.Has(s.key(name)) {
+		return fallback
+	}
+	value, ok := s.file.Meta.Float(s.key(name))
+	s.require(ok && value >= 0 && !math.IsInf(value, 0), "%s must be a number that is not negative", s.key(name))
+	return value
+}
+
+func (s *source) has(name string) bool { return s.file.Tensor(name) != nil }
+
+// firstOf gives the first name that the file has, or else the last.
+func (s *source) firstOf(names ...string) string {
+	for _, name := range names {
+		if s.has(name) {
+			return name
+		}
+	}
+	return names[len(names)-1]
+}
+
+// dim gives one of a tensor's sizes, for those that the metadata does not settle.
+func (s *source) dim(name string, axis int) int {
+	if t := s.file.Tensor(name); t != nil && axis < len(t.Dims) {
+		return t.Dims[axis]
+	}
+	return 1
+}
+
+func (s *source) tensor(name string, cols, rows, slabs int) *graph.Weight {
+	w := s.weights[name]
+	if w == nil {
+		w = &graph.Weight{Name: name, Cols: cols, Rows: rows, Slabs: slabs}
+		s.weights[name] = w
+	}
+	t := s.file.Tensor(name)
+	if t == nil {
+		s.require(false, "the file lacks the tensor %s; download or convert it again", name)
+		return w
+	}
+	w.Type = t.Type
+	dims := append(slices.Clone(t.Dims), 1, 1)
+	s.require(slices.Equal(dims[:3], []int{cols, rows, slabs}) && t.Values() == cols*rows*slabs,
+		"tensor %s has the shape %v, and the file's settings call for %v", name, t.Dims, []int{cols, rows, slabs})
+	return w
+}
+
+func (s *source) slabs(name string, cols, rows, slabs int) *graph.Weight {
+	w := s.tensor(name, cols, rows, slabs)
+	s.require(cols%graph.ColumnMultiple == 0, "tensor %s has %d columns, and only multiples of %d can run", name, cols, graph.ColumnMultiple)
+	return w
+}
+
+func (s *source) matrix(name string, cols, rows int) *graph.Weight {
+	return s.slabs(name, cols, rows, 1)
+}
+
+func (s *source) floats(name string, cols, rows int) *graph.Weight {
+	w := s.tensor(name, cols, rows, 1)
+	s.require(w.Type == quant.F32, "tensor %s is %v, and must be F32; convert the model again", name, w.Type)
+	return w
+}
+
+func (s *source) vector(name string, size int) *graph.Weight { return s.floats(name, size, 1) }
+
+func (s *source) vectorIfPresent(name string, size int) *graph.Weight {
+	if !s.has(name) {
+		return nil
+	}
+	return s.vector(name, size)
+}
