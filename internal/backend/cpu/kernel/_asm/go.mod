@@ -2,10 +2,14 @@ module thimble/internal/backend/cpu/kernel/_asm
 
 go 1.26.0
 
-require thimble v0.0.0
+require (
+	github.com/mmcloughlin/avo v0.6.0
+	thimble v0.0.0
+)
 
 require (
-	github.com/mmcloughlin/avo v0.6.0 // indirect
+	golang.org/x/mod v0.41.0 // indirect
+	golang.org/x/sync v0.23.0 // indirect
 	golang.org/x/tools v0.51.0 // indirect
 )
 

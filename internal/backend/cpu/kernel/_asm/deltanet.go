@@ -1,0 +1,75 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+)
+
+func emitDeltaNet() {
+	emitConvolve()
+	emitDeltaStep()
+}
+
+// emitConvolve gives SiLU of the sum over the taps of inputs[tap][offset+i]·weights[tap·stride+offset+i]; both are in bytes.
+func emitConvolve() {
+	function("convolve", "func(dst *float32, inputs **float32, weights *float32, taps, stride, offset, n int)")
+	dst, stride, offset := pointer("dst"), argument("stride"), argument("offset")
+	repeat(argument("n"), 32, func() {
+		inputs, weights, sums := pointer("inputs"), pointer("weights"), zeros(4)
+		repeat(argument("taps"), 1, func() {
+			input := Mem{Base: copyOf(inputs), Index: offset, Scale: 1}
+			for i, sum := range sums {
+				VFMADD231PS(weights.Idx(offset, 1).Offset(32*i), inRegister(input.Offset(32*i)), sum)
+			}
+			advance(8, inputs)
+			ADDQ(stride, weights.Base)
+		})
+		for i, sum := range sums {
+			VMOVUPS(timesSigmoid(sum, sum), dst.Offset(32*i))
+		}
+		advance(128, dst, Mem{Base: offset})
+	})
+	finish()
+}
+
+// emitDeltaStep takes one strip of a state through one token, and prefetches a strip from ahead.
+func emitDeltaStep() {
+	function("deltaStep", "func(dst, src, query, key, value, out *float32, size int, decay, rate float32, ahead uintptr)")
+	src, key, recalled := pointer("src"), pointer("key"), zeros(8)
+	repeat(argument("size"), 2, func() {
+		for row := range 2 {
+			k := unary(VBROADCASTSS, key.Offset(4*row))
+			for i := 4 * row; i < 4*row+4; i++ {
+				VFMADD231PS(src.Offset(32*i), k, recalled[i])
+			}
+		}
+		advance(8, key)
+		advance(256, src)
+	})
+	decay, rate, value, deltas := floatArgument("decay"), floatArgument("rate"), pointer("value"), recalled[:4]
+	for i, delta := range deltas {
+		VADDPS(recalled[4+i], delta, delta)
+		VFNMADD213PS(value.Offset(32*i), decay, delta)
+		VMULPS(rate, delta, delta)
+	}
+	dst, query, ahead, answers := pointer("dst"), pointer("query"), pointer("ahead"), zeros(4)
+	src, key = pointer("src"), pointer("key")
+	repeat(argument("size"), 1, func() {
+		PREFETCHT1(ahead)
+		PREFETCHT1(ahead.Offset(64))
+		k, q := unary(VBROADCASTSS, key), unary(VBROADCASTSS, query)
+		for i, delta := range deltas {
+			cells := mul(decay, src.Offset(32*i))
+			VFMADD231PS(k, delta, cells)
+			VMOVUPS(cells, dst.Offset(32*i))
+			VFMADD231PS(q, cells, answers[i])
+		}
+		advance(4, key, query)
+		advance(128, src, dst, ahead)
+	})
+	out := pointer("out")
+	for i, answer := range answers {
+		VMOVUPS(answer, out.Offset(32*i))
+	}
+	finish()
+}

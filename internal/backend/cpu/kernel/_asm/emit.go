@@ -1,0 +1,176 @@
+package main
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+)
+
+// The layouts of kernel.Block and kernel.Row.
+const (
+	blockBytes, blockScale, blockSum, blockHalfSums = 48, 32, 36, 40
+	rowBytes, rowBlocks, rowFloats, rowOut          = 24, 0, 8, 16
+)
+
+var (
+	constants = map[string]Mem{}
+	// pinned holds the constants that the current function keeps in registers.
+	pinned map[uint32]VecVirtual
+	labels int
+)
+
+func function(name, signature string) {
+	TEXT(name, NOSPLIT, signature)
+	Pragma("noescape")
+	pinned, labels = map[uint32]VecVirtual{}, 0
+}
+
+func finish() {
+	VZEROUPPER()
+	RET()
+}
+
+func argument(name string) Register { return Load(Param(name), GP64()) }
+
+func pointer(name string) Mem { return Mem{Base: argument(name)} }
+
+func floatArgument(name string) VecVirtual {
+	v := YMM()
+	Load(Param(name), v.AsX())
+	VBROADCASTSS(v.AsX(), v)
+	return v
+}
+
+func copyOf(r Op) Register {
+	c := GP64()
+	MOVQ(r, c)
+	return c
+}
+
+func newLabel(stem string) string {
+	labels++
+	return fmt.Sprint(stem, labels)
+}
+
+// repeat runs the body once for each step in count, which must be positive and is used up.
+func repeat(count Op, step int, body func()) {
+	top := newLabel("loop")
+	Label(top)
+	body()
+	SUBQ(U32(step), count)
+	JG(LabelRef(top))
+}
+
+func advance(bytes int, pointers ...Mem) {
+	for _, p := range pointers {
+		ADDQ(U32(bytes), p.Base)
+	}
+}
+
+// constant places bytes, a multiple of eight, in read-only memory.
+func constant(data []byte) Mem {
+	m, known := constants[string(data)]
+	if !known {
+		m = GLOBL(fmt.Sprint("constant", len(constants)), RODATA|NOPTR)
+		for at := 0; at < len(data); at += 8 {
+			DATA(at, U64(binary.LittleEndian.Uint64(data[at:])))
+		}
+		constants[string(data)] = m
+	}
+	return m
+}
+
+// lanePattern repeats 16 bytes in both halves of a vector, as VPSHUFB wants.
+func lanePattern(byteAt func(i int) int) Mem {
+	data := make([]byte, 32)
+	for i := range data {
+		data[i] = byte(byteAt(i % 16))
+	}
+	return constant(data)
+}
+
+func splat(word uint32) Op {
+	if v, ok := pinned[word]; ok {
+		return v
+	}
+	return constant(slices.Repeat(binary.LittleEndian.AppendUint32(nil, word), 8))
+}
+
+func splatByte(b byte) Op { return splat(uint32(b) * 0x01010101) }
+
+func splatFloat(f float32) Op { return splat(math.Float32bits(f)) }
+
+func pin(word uint32) { pinned[word] = inRegister(splat(word)) }
+
+func inRegister(x Op) VecVirtual {
+	if v, ok := x.(VecVirtual); ok {
+		return v
+	}
+	v := YMM()
+	VMOVDQU(x, v)
+	return v
+}
+
+// apply gives x op y in a new register.
+func apply(instruction func(...Op), x, y Op) VecVirtual {
+	out := YMM()
+	instruction(y, inRegister(x), out)
+	return out
+}
+
+func unary(instruction func(...Op), x Op) VecVirtual {
+	out := YMM()
+	instruction(x, out)
+	return out
+}
+
+// plain adapts an instruction that has no AVX-512 forms.
+func plain(instruction func(a, b, c Op)) func(...Op) {
+	return func(ops ...Op) { instruction(ops[0], ops[1], ops[2]) }
+}
+
+func and(x, y Op) VecVirtual { return apply(plain(VPAND), x, y) }
+func or(x, y Op) VecVirtual  { return apply(plain(VPOR), x, y) }
+func xor(x, y Op) VecVirtual { return apply(plain(VPXOR), x, y) }
+func mul(x, y Op) VecVirtual { return apply(VMULPS, x, y) }
+
+func zero() VecVirtual {
+	v := YMM()
+	VXORPS(v, v, v)
+	return v
+}
+
+func zeros(n int) (vectors []VecVirtual) {
+	for range n {
+		vectors = append(vectors, zero())
+	}
+	return vectors
+}
+
+// shift moves each word right, or left by a negative count.
+func shift(x Op, right int) Op {
+	switch {
+	case right > 0:
+		return apply(VPSRLD, x, U8(right))
+	case right < 0:
+		return apply(VPSLLD, x, U8(-right))
+	}
+	return x
+}
+
+// fold reduces a vector to its first float.
+func fold(instruction func(...Op), v VecVirtual) Register {
+	x, other := XMM(), XMM()
+	VEXTRACTF128(U8(1), v, x)
+	instruction(v.AsX(), x, x)
+	VMOVHLPS(x, x, other)
+	instruction(other, x, x)
+	VMOVSHDUP(x, other)
+	instruction(other, x, x)
+	return x
+}

@@ -1,0 +1,217 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+)
+
+// The direct kernels and the panel kernels do the same arithmetic in the same order, so their results have the same bits.
+
+const (
+	stageBytes = 4096
+	panelRows  = 4
+	// A panel holds 16 weight rows. For each 32 columns it has eight steps of values, then each group's scales and offsets.
+	panelStep, panelScales, panelGroup = 64, 8 * 64, 2 * 64
+
+	prefetchAhead = 384
+	ones          = 0x00010001
+)
+
+func (c *class) panelBytes() int { return panelScales + 32/c.group*panelGroup }
+
+// accumulate adds four products in each lane to sum, which is nil at the start of a group.
+func (c *class) accumulate(sum, values, activations VecVirtual) VecVirtual {
+	products := apply(VPMADDUBSW, values, activations)
+	if !c.narrow {
+		VPMADDWD(splat(ones), products, products)
+	}
+	switch {
+	case sum == nil:
+		return products
+	case c.narrow:
+		VPADDW(products, sum, sum)
+	default:
+		VPADDD(products, sum, sum)
+	}
+	return sum
+}
+
+// activationSum is the sum of the activations that a group met.
+func (c *class) activationSum(block Mem, part int) VecVirtual {
+	if c.group == 32 {
+		return unary(VBROADCASTSS, block.Offset(blockSum))
+	}
+	return unary(VBROADCASTSS, block.Offset(blockHalfSums+4*part))
+}
+
+// settle adds a group's (sum·scale + offset·activationSum)·activationScale to total, a register or memory.
+func (c *class) settle(total Op, sum VecVirtual, scale, offset Op, activationSum, activationScale VecVirtual) {
+	if c.narrow {
+		VPMADDWD(splat(ones), sum, sum)
+	}
+	VCVTDQ2PS(sum, sum)
+	VFMADD132PS(scale, mul(activationSum, offset), sum)
+	if IsMem(total) {
+		VFMADD213PS(total, activationScale, sum)
+		VMOVUPS(sum, total)
+	} else {
+		VFMADD231PS(sum, activationScale, total)
+	}
+}
+
+// directSink multiplies values as they are unpacked.
+type directSink struct {
+	*class
+	inputs []Mem
+	totals []Op
+	sums   []VecVirtual
+	column int
+}
+
+func (s *directSink) put(values Op) {
+	for row, input := range s.inputs {
+		activations := unary(VPBROADCASTD, input.Offset(s.column/32*blockBytes+s.column%32))
+		s.sums[row] = s.accumulate(s.sums[row], inRegister(values), activations)
+	}
+	s.column += 4
+}
+
+func (s *directSink) closeGroup(scale, offset Op) {
+	start := s.column - s.group
+	for row, input := range s.inputs {
+		block := input.Offset(start / 32 * blockBytes)
+		s.settle(s.totals[row], s.sums[row], scale, offset, s.activationSum(block, start%32/16), unary(VBROADCASTSS, block.Offset(blockScale)))
+		s.sums[row] = nil
+	}
+}
+
+// emitDirect multiplies eight runs of weight rows, which lie stride apart, and adds to totals[tile][row][run].
+func (f *format) emitDirect(rows int) {
+	function(variant(f.symbol("direct"), rows), "func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)")
+	t, totals, inRegisters := newTile(f), pointer("totals"), rows <= 2
+	pin(ones)
+	repeat(argument("tiles"), 1, func() {
+		s, list := &directSink{class: f.class, sums: make([]VecVirtual, rows)}, pointer("rows")
+		for row := range rows {
+			s.inputs = append(s.inputs, Mem{Base: copyOf(list.Offset(row*rowBytes + rowBlocks))})
+			if s.totals = append(s.totals, totals.Offset(32*row)); inRegisters {
+				s.totals[row] = inRegister(s.totals[row])
+			}
+		}
+		repeat(argument("blocks"), 1, func() {
+			for line := 0; line < f.BlockBytes(); line += 64 {
+				for row := range 8 {
+					PREFETCHT0(t.at(row, prefetchAhead+line))
+				}
+			}
+			t.block(s)
+			advance(f.BlockValues()/32*blockBytes, s.inputs...)
+		})
+		for row := 0; inRegisters && row < rows; row++ {
+			VMOVUPS(s.totals[row], totals.Offset(32*row))
+		}
+		advance(32*rows, totals)
+	})
+	finish()
+}
+
+// panelSink stores values as one half of a panel.
+type panelSink struct {
+	*class
+	panel  Mem
+	column int
+}
+
+func (s *panelSink) put(values Op) {
+	VMOVDQU(values, s.panel.Offset(s.column/32*s.panelBytes()+s.column%32/4*panelStep))
+	s.column += 4
+}
+
+func (s *panelSink) closeGroup(scale, offset Op) {
+	start := s.column - s.group
+	place := s.panel.Offset(start/32*s.panelBytes() + panelScales + start%32/16*panelGroup)
+	VMOVUPS(scale, place)
+	VMOVUPS(offset, place.Offset(panelStep))
+}
+
+func (f *format) emitUnpack() {
+	function(f.symbol("unpack"), "func(weights *byte, stride, blocks int, panel, stage *byte)")
+	t, panel := newTile(f), pointer("panel")
+	repeat(argument("blocks"), 1, func() {
+		t.block(&panelSink{class: f.class, panel: panel})
+		advance(f.BlockValues()/32*f.panelBytes(), panel)
+	})
+	finish()
+}
+
+// emitPanelProduct adds a panel's product with each of several sets of rows to their outputs, after zeroing those
+// if fresh is set. For each block it prefetches two lines from ahead, which moves on by twice the step.
+func (c *class) emitPanelProduct(rows int) {
+	function(variant("panel"+c.name, rows),
+		"func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, step int)")
+	pin(ones)
+	list, ahead, step := pointer("rows"), pointer("ahead"), argument("step")
+	sets := AllocLocal(8)
+	MOVQ(argument("sets"), sets)
+	repeat(sets, 1, func() {
+		field := func(offset int, by string) (pointers []Mem) {
+			for row := range rows {
+				p := argument(by)
+				ADDQ(list.Offset(row*rowBytes+offset), p)
+				pointers = append(pointers, Mem{Base: p})
+			}
+			return pointers
+		}
+		inputs, outputs := field(rowBlocks, "inOffset"), field(rowOut, "outOffset")
+		zeroIfFresh(outputs)
+		panel := pointer("panel")
+		repeat(argument("blocks"), 1, func() {
+			PREFETCHT1(ahead)
+			PREFETCHT1(ahead.Idx(step, 1))
+			LEAQ(ahead.Idx(step, 2), ahead.Base)
+			for part := range 32 / c.group {
+				c.panelGroup(panel, part, inputs, outputs)
+			}
+			advance(c.panelBytes(), panel)
+			advance(blockBytes, inputs...)
+		})
+		advance(rows*rowBytes, list)
+	})
+	finish()
+}
+
+func zeroIfFresh(outputs []Mem) {
+	CMPQ(argument("fresh"), U8(0))
+	JE(LabelRef("accumulate"))
+	nothing := zero()
+	for _, out := range outputs {
+		VMOVUPS(nothing, out)
+		VMOVUPS(nothing, out.Offset(32))
+	}
+	Label("accumulate")
+	for _, out := range outputs {
+		PREFETCHT1(out.Offset(64))
+	}
+}
+
+func (c *class) panelGroup(panel Mem, part int, inputs, outputs []Mem) {
+	sums := make([][2]VecVirtual, len(inputs))
+	for step := part * c.group / 4; step < (part+1)*c.group/4; step++ {
+		values := [2]VecVirtual{inRegister(panel.Offset(step * panelStep)), inRegister(panel.Offset(step*panelStep + 32))}
+		for row, input := range inputs {
+			activations := unary(VPBROADCASTD, input.Offset(4*step))
+			for half := range values {
+				sums[row][half] = c.accumulate(sums[row][half], values[half], activations)
+			}
+		}
+	}
+	place := panel.Offset(panelScales + part*panelGroup)
+	scales := [2]VecVirtual{inRegister(place), inRegister(place.Offset(32))}
+	for row, input := range inputs {
+		sum, scale := c.activationSum(input, part), unary(VBROADCASTSS, input.Offset(blockScale))
+		for half := range scales {
+			c.settle(outputs[row].Offset(32*half), sums[row][half], scales[half], place.Offset(panelStep+32*half), sum, scale)
+		}
+	}
+}

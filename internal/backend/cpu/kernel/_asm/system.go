@@ -1,0 +1,35 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+)
+
+func emitSystem() {
+	TEXT("pause", NOSPLIT, "func()")
+	PAUSE()
+	RET()
+
+	TEXT("cpuFeatures", NOSPLIT, "func() uint32")
+	MOVL(U32(1), EAX)
+	XORL(ECX, ECX)
+	CPUID()
+	Store(ECX, ReturnIndex(0))
+	RET()
+
+	// readStreams joins all bits of eight neighbouring runs, reading them side by side.
+	function("readStreams", "func(weights *byte, stride int, stage *byte)")
+	t, joined := newTile(&format{}), zeros(2)
+	repeat(argument("stride"), 64, func() {
+		for row := range 8 {
+			PREFETCHT0(t.at(row, prefetchAhead))
+			for half, v := range joined {
+				VPOR(t.at(row, 32*half), v, v)
+			}
+		}
+		advance(64, t.low, t.high)
+	})
+	t.keep(or(joined[0], joined[1]))
+	finish()
+}

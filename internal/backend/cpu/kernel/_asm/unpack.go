@@ -1,0 +1,95 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+
+	"thimble/internal/quant"
+)
+
+// The layouts that these functions read are described in package quant.
+
+const byteCentre = 128
+
+func unpackQ8(t *tile) {
+	for part := range 2 {
+		for _, word := range t.words(2 + 16*part) {
+			t.put(xor(word, splatByte(byteCentre)))
+		}
+	}
+	t.closeCentred(t.half(0), byteCentre)
+}
+
+// nibbles puts 32 values from 16 bytes, the low nibbles first, each step through adjust.
+func (t *tile) nibbles(offset int, adjust func(step int, values Op) Op) {
+	words := t.words(offset)
+	for step := range 8 {
+		t.put(adjust(step, byteField(words[step%4], step/4*4, 4, 0)))
+	}
+}
+
+func (t *tile) nibbleLevels(offset, centre int) {
+	t.nibbles(offset, func(_ int, codes Op) Op { return translate(codes, quant.Levels(t.format.Type), centre) })
+}
+
+// closeLegacy ends a block of Q4_0, Q4_1, Q5_0 or Q5_1.
+func (t *tile) closeLegacy(centre int) {
+	if t.format.Type == quant.Q4_0 || t.format.Type == quant.Q5_0 {
+		t.closeCentred(t.half(0), centre)
+		return
+	}
+	head := t.word(0)
+	t.closeGroup(halfOf(head, 0), halfOf(head, 2))
+}
+
+func unpackQ4(t *tile) {
+	t.nibbles(t.format.BlockBytes()-16, func(_ int, values Op) Op { return values })
+	t.closeLegacy(8)
+}
+
+func unpackQ5(t *tile) {
+	start := t.format.BlockBytes() - 16
+	fifth := t.word(start - 4)
+	t.nibbles(start, func(step int, values Op) Op { return or(values, and(spread(fifth, step), splatByte(16))) })
+	t.closeLegacy(16)
+}
+
+// unpackLevels4 reads IQ4_NL and turbo4.
+func unpackLevels4(t *tile) {
+	scale := t.half(0)
+	for group := range t.format.BlockValues() / 32 {
+		t.nibbleLevels(2+16*group, byteCentre)
+		t.closeCentred(scale, byteCentre)
+	}
+}
+
+// unpackMXFP4 takes the two smallest exponents, below 1e-38, as zero.
+func unpackMXFP4(t *tile) {
+	const centre = 12
+	t.nibbleLevels(1, centre)
+	t.closeCentred(shift(apply(VPSUBUSB, wordField(t.word(0), 0, 8, 0), splat(1)), -23), centre)
+}
+
+// unpackTurbo reads turbo2 and turbo3.
+func unpackTurbo(t *tile) {
+	levels, runs := quant.Levels(t.format.Type), t.format.BlockValues()/64
+	scale := t.keep(t.half(0))
+	for run := range runs {
+		start := 2 + run*(t.format.BlockBytes()-2)/runs
+		var tops []Op
+		if len(levels) > 4 {
+			tops = t.keepWords(start+16, 8)
+		}
+		words := t.words(start)
+		for step := range 16 {
+			codes := byteField(words[step%4], step/4*2, 2, 0)
+			if tops != nil {
+				codes = or(codes, byteField(tops[step%2], step/2, 1, 2))
+			}
+			t.put(translate(codes, levels, byteCentre))
+			if step%8 == 7 {
+				t.closeCentred(scale, byteCentre)
+			}
+		}
+	}
+}

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"math/bits"
+	"slices"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+
+	"thimble/internal/quant"
+)
+
+// A grid holds each entry as a word of codes: the low nibbles of its bytes, then the high ones.
+// Inverting a code gives its other level: the negative, or for IQ1 the one below.
+type grid struct {
+	*tile
+	table  Register
+	levels []int8
+	centre int
+	width  int // of an entry
+	// found has the entries of the whole block, looked up together so that their loads overlap.
+	found []Op
+}
+
+func newGrid(t *tile, indices func(entry int) Op) *grid {
+	entries := quant.Grid(t.format.Type)
+	values := slices.Compact(slices.Sorted(slices.Values(slices.Concat(entries...))))
+	g := &grid{tile: t, table: GP64(), levels: make([]int8, 16), width: len(entries[0])}
+	for code, v := range values {
+		g.levels[code], g.levels[15-code] = v, -v
+		if values[0] < 0 {
+			g.levels[code], g.levels[15-code] = 8*v+1, 8*v-1
+		}
+	}
+	g.centre = -int(slices.Min(g.levels))
+	packed := make([]byte, 4*len(entries))
+	for e, entry := range entries {
+		for i, v := range entry {
+			packed[4*e+i%4] |= byte(slices.Index(values, v)) << (i / 4 * 4)
+		}
+	}
+	LEAQ(constant(packed), g.table)
+	for entry := range 256 / g.width {
+		g.found = append(g.found, t.keep(indices(entry)))
+	}
+	return g
+}
+
+// lookUp replaces indices in memory with their entries. It beats VPGATHERDD on most processors.
+func (g *grid) lookUp(indices Mem) VecVirtual {
+	return gather(func(lane int) Mem {
+		index := GP64()
+		MOVL(indices.Offset(4*lane), index.As32())
+		return Mem{Base: g.table, Index: index, Scale: 4}
+	})
+}
+
+// groups puts the whole block. flips gives the byte masks of a step's inverted codes.
+func (g *grid) groups(flips func(step int) Op, scale func(group int) Op) {
+	var codes Op
+	steps := g.format.group / 4
+	for step := range 64 {
+		if within := step % (g.width / 4); within == 0 {
+			codes = g.lookUp(g.found[4*step/g.width].(Mem))
+		} else {
+			codes = shift(codes, 4)
+		}
+		g.put(translate(byteField(xor(flips(step), codes), 0, 4, 0), g.levels, g.centre))
+		if (step+1)%steps == 0 {
+			g.closeCentred(scale(step/steps), g.centre)
+		}
+	}
+}
+
+func (t *tile) unit(factor float32) Op { return t.keep(mul(t.half(0), splatFloat(factor))) }
+
+// oddScale is unit·(2n+1) for the bit field n.
+func oddScale(word Op, from, width int, unit Op) Op {
+	return scaled(or(wordField(word, from, width, 1), splat(1)), unit)
+}
+
+// nibbleScales reads one odd scale for each group from a run of nibbles.
+func nibbleScales(words []Op, unit Op) func(int) Op {
+	return func(group int) Op { return oddScale(words[group/8], group%8*4, 4, unit) }
+}
+
+// signBits reads one sign for each value from a run of bits.
+func signBits(words []Op) func(int) Op {
+	return func(step int) Op { return spread(words[step/8], step%8) }
+}
+
+// evenSigns gives each byte of seven signs the eighth that makes their count even.
+func evenSigns(sevens Op) VecVirtual {
+	parity := lanePattern(func(i int) int { return bits.OnesCount(uint(i)) % 2 << 7 })
+	return or(sevens, apply(VPSHUFB, parity, byteField(xor(shift(sevens, 4), sevens), 0, 4, 0)))
+}
+
+// packedSigns reads words of four 7-bit signs under a scale, as IQ2_XXS and IQ3_XXS have.
+func (g *grid) packedSigns(word func(group int) Op, unit Op) {
+	var signs []Op
+	for group := range 8 {
+		packed := inRegister(word(group))
+		sevens := wordField(packed, 0, 7, 0)
+		for i := 1; i < 4; i++ {
+			sevens = or(sevens, wordField(packed, 7*i, 7, 8*i))
+		}
+		signs = append(signs, g.keep(evenSigns(sevens)))
+	}
+	g.groups(signBits(signs), func(group int) Op { return oddScale(word(group), 28, 4, unit) })
+}
+
+func unpackIQ2XXS(t *tile) {
+	words := t.keepWords(2, 64)
+	g := newGrid(t, func(run int) Op { return byteOf(words, run/4*8+run%4) })
+	g.packedSigns(func(group int) Op { return words[2*group+1] }, t.unit(0.125))
+}
+
+func unpackIQ3XXS(t *tile) {
+	words := t.keepWords(2, 96)
+	g := newGrid(t, func(entry int) Op { return byteOf(words, entry) })
+	g.packedSigns(func(group int) Op { return words[16+group] }, t.unit(0.25))
+}
+
+func unpackIQ2XS(t *tile) {
+	words := t.keepWords(2, 72)
+	g := newGrid(t, func(run int) Op { return wordField(words[run/2], run%2*16, 9, 0) })
+	var signs []Op
+	for _, word := range words[:16] {
+		signs = append(signs, t.keep(evenSigns(apply(VPSRLW, word, U8(9)))))
+	}
+	g.groups(func(step int) Op { return spread(signs[step/4], step%4/2*4+step%2) }, nibbleScales(words[16:], t.unit(0.125)))
+}
+
+func unpackIQ2S(t *tile) {
+	words := t.keepWords(2, 80)
+	g := newGrid(t, func(run int) Op { return or(byteOf(words, run), wordField(words[16+run/16], run%16*2, 2, 8)) })
+	g.groups(signBits(words[8:]), nibbleScales(words[18:], t.unit(0.125)))
+}
+
+func unpackIQ3S(t *tile) {
+	words := t.keepWords(2, 108)
+	g := newGrid(t, func(entry int) Op { return or(byteOf(words, entry), wordField(words[16+entry/32], entry%32, 1, 8)) })
+	g.groups(signBits(words[18:]), nibbleScales(words[26:], t.keep(t.half(0))))
+}
+
+// bitMask fills each word with one of its bits.
+func bitMask(word Op, bit int) Op { return apply(VPSRAD, shift(word, bit-31), U8(31)) }
+
+func unpackIQ1S(t *tile) {
+	words, unit := t.keepWords(2, 48), t.unit(0.125)
+	g := newGrid(t, func(run int) Op { return or(byteOf(words, run), wordField(words[8+run/8], run/4%2*16+run%4*3, 3, 8)) })
+	g.groups(func(step int) Op { return bitMask(words[8+step/16], step/8%2*16+15) },
+		func(group int) Op { return oddScale(words[8+group/2], group%2*16+12, 3, unit) })
+}
+
+func unpackIQ1M(t *tile) {
+	words := t.keepWords(0, 56)
+	unitBits := wordField(words[12], 12, 4, 0)
+	for i := 1; i < 4; i++ {
+		unitBits = or(unitBits, wordField(words[12+i/2], i%2*16+12, 4, 4*i))
+	}
+	unit := t.keep(mul(halfOf(unitBits, 0), splatFloat(0.125)))
+	g := newGrid(t, func(run int) Op { return or(byteOf(words, run), wordField(words[8+run/8], run%8*4, 3, 8)) })
+	g.groups(func(step int) Op { return bitMask(words[8+step/16], step/2%8*4+3) },
+		func(group int) Op { return oddScale(words[12+group/8], group/4%2*16+group%4*3, 3, unit) })
+}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+
+	"thimble/internal/quant"
+)
+
+// crumb is one step of a group of 16 from 64 bytes of 2-bit fields.
+func crumb(words []Op, group, step, to int) VecVirtual {
+	return byteField(words[group/8*8+group%2*4+step], group/2%4*2, 2, to)
+}
+
+func negated(x Op) VecVirtual { return xor(x, splat(1<<31)) }
+
+// signedScale is unit·(integers - 32).
+func signedScale(integers, unit Op) VecVirtual {
+	return scaled(apply(VPSUBD, integers, splat(32)), unit)
+}
+
+func unpackQ2K(t *tile) {
+	pairs, low, units := t.keepWords(0, 16), t.keepWords(16, 64), t.word(80)
+	scaleUnit, offsetUnit := halfOf(units, 0), negated(halfOf(units, 2))
+	for group := range 16 {
+		for step := range 4 {
+			t.put(crumb(low, group, step, 0))
+		}
+		pair := inRegister(pairs[group/4])
+		t.closeGroup(scaled(wordField(pair, group%4*8, 4, 0), scaleUnit), scaled(wordField(pair, group%4*8+4, 4, 0), offsetUnit))
+	}
+}
+
+func unpackQ3K(t *tile) {
+	head := t.words(94) // ends with the block, so its scales straddle the words
+	unit := halfOf(head[3], 2)
+	var packed, scales []Op
+	for i := range 3 {
+		packed = append(packed, or(shift(head[i], 16), shift(head[i+1], -16)))
+	}
+	for i := range 4 {
+		scales = append(scales, t.keep(or(byteField(packed[i%2], i/2*4, 4, 0), byteField(packed[2], 2*i, 2, 4))))
+	}
+	third, low := t.keepWords(0, 32), t.keepWords(32, 64)
+	for group := range 16 {
+		for step := range 4 {
+			t.put(or(crumb(low, group, step, 0), byteField(third[group%2*4+step], group/2, 1, 2)))
+		}
+		t.closeCentred(signedScale(byteOf(scales, group), unit), 4)
+	}
+}
+
+func unpackQ4KOrQ5K(t *tile) {
+	head := t.words(0)
+	scaleUnit, offsetUnit := t.keep(halfOf(head[0], 0)), t.keep(negated(halfOf(head[0], 2)))
+	sixBits := func(word Op, nibble int) []Op {
+		return []Op{t.keep(byteField(word, 0, 6, 0)), t.keep(or(byteField(head[3], nibble, 4, 0), byteField(word, 6, 2, 4)))}
+	}
+	scales, minima := sixBits(head[1], 0), sixBits(head[2], 4)
+	start := t.format.BlockBytes() - 128
+	var fifth []Op
+	if t.format.Type == quant.Q5K {
+		fifth = t.keepWords(16, 32)
+	}
+	put := func(group, step int, word Op) {
+		values := byteField(word, group%2*4, 4, 0)
+		if fifth != nil {
+			values = or(values, byteField(fifth[step], group, 1, 4))
+		}
+		t.put(values)
+		if step == 7 {
+			t.closeGroup(scaled(byteOf(scales, group), scaleUnit), scaled(byteOf(minima, group), offsetUnit))
+		}
+	}
+	for group := 0; group < 8; group += 2 {
+		var kept []Op
+		for part := range 2 {
+			for _, word := range t.words(start + 16*(group+part)) {
+				kept = append(kept, t.keep(word))
+				put(group, len(kept)-1, word)
+			}
+		}
+		for step, word := range kept {
+			put(group+1, step, word)
+		}
+	}
+}
+
+func unpackQ6K(t *tile) {
+	unit, scales, high := t.keep(t.half(208)), t.keepWords(192, 16), t.keepWords(128, 64)
+	var kept [4][4]Op
+	for group := range 16 {
+		words, upper := kept[group%4][:], group/4%2
+		if upper == 0 {
+			words = t.words(group/8*64 + group%4*16)
+		}
+		for step, word := range words {
+			if upper == 0 {
+				kept[group%4][step] = t.keep(word)
+			}
+			t.put(or(byteField(word, 4*upper, 4, 0), crumb(high, group, step, 4)))
+		}
+		t.closeCentred(scaled(apply(VPSRAD, shift(scales[group/4], group%4*8-24), U8(24)), unit), 32)
+	}
+}
+
+func unpackIQ4XS(t *tile) {
+	head, low := t.word(0), t.word(4)
+	unit := halfOf(head, 0)
+	for group := range 8 {
+		t.nibbleLevels(8+16*group, byteCentre)
+		t.closeCentred(signedScale(or(wordField(low, 4*group, 4, 0), wordField(head, 16+2*group, 2, 4)), unit), byteCentre)
+	}
+}

@@ -1,0 +1,52 @@
+package kernel
+
+import (
+	"math"
+
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+const (
+	stripFloats = graph.PageTokens * BlockValues
+	// negligible is how far below the top a score counts as nothing: a factor of 1e-26.
+	negligible = -60
+)
+
+// Mix weighs the first rows of a page of values for several queries.
+type Mix struct {
+	Values Matrix
+	// Weights has graph.PageTokens for each query, and Sums has Values.Cols for each, which are added to.
+	Weights, Sums []float32
+	// AheadBytes from each of Ahead are prefetched.
+	Ahead      [2]uintptr
+	AheadBytes int
+}
+
+func plainExponentiate(scores []float32, floor float32) (top, sum float32) {
+	top = floor
+	for _, score := range scores {
+		top = max(top, score)
+	}
+	for i, score := range scores {
+		if scores[i] = float32(math.Exp(float64(score - top))); score-top < negligible {
+			scores[i] = 0
+		}
+		sum += scores[i]
+	}
+	return top, sum
+}
+
+func (w *Workspace) plainMix(m *Mix) {
+	size := m.Values.Cols
+	w.decoded = grow(w.decoded, size)
+	for position := range m.Values.Rows {
+		quant.Decode(m.Values.Type, w.decoded, m.Values.Data[position*m.Values.RowBytes:])
+		for query := range len(m.Sums) / size {
+			sums, weight := m.Sums[query*size:][:size], m.Weights[query*graph.PageTokens+position]
+			for i, v := range w.decoded {
+				sums[i] += weight * v
+			}
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package kernel
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+func hasVectors() bool {
+	const halfConversion = 1 << 29
+	return cpu.X86.HasAVX2 && cpu.X86.HasFMA && cpuFeatures()&halfConversion != 0
+}
+
+// Pause tells the processor that this thread is only waiting.
+func Pause() { pause() }
+
+// whole is how many of n values the vector form takes; the plain form does the rest.
+func (s Set) whole(n int) int {
+	if !s.vector {
+		return 0
+	}
+	return n &^ (lanes - 1)
+}
+
+// Quantize fills dst from the start of src.
+func (s Set) Quantize(dst []Block, src []float32) {
+	if !s.vector {
+		plainQuantize(dst, src)
+		return
+	}
+	quantize((*byte)(unsafe.Pointer(&dst[0])), &src[:len(dst)*BlockValues][0], len(dst))
+}
+
+// SumOfSquares takes a multiple of BlockValues.
+func (s Set) SumOfSquares(x []float32) float32 {
+	if !s.vector {
+		return plainSumOfSquares(x)
+	}
+	return sumOfSquares(&x[0], len(x))
+}
+
+// Blend sets dst to a·x + b·y.
+func (s Set) Blend(dst, x, y []float32, a, b float32) {
+	n := s.whole(len(dst))
+	if n > 0 {
+		blend(&dst[0], &x[0], &y[0], n, a, b)
+	}
+	plainBlend(dst[n:], x[n:], y[n:], a, b)
+}
+
+// ScaleBy sets dst to a·x ⊙ y.
+func (s Set) ScaleBy(dst, x, y []float32, a float32) {
+	n := s.whole(len(dst))
+	if n > 0 {
+		scaleBy(&dst[0], &x[0], &y[0], n, a)
+	}
+	plainScaleBy(dst[n:], x[n:], y[n:], a)
+}
+
+// GateSigmoid sets dst to a·x ⊙ σ(gate).
+func (s Set) GateSigmoid(dst, x, gate []float32, a float32) {
+	n := s.whole(len(dst))
+	if n > 0 {
+		gateSigmoid(&dst[0], &x[0], &gate[0], n, a)
+	}
+	plainGateSigmoid(dst[n:], x[n:], gate[n:], a)
+}
+
+// GateSiLU sets dst to a·x ⊙ SiLU(gate).
+func (s Set) GateSiLU(dst, x, gate []float32, a float32) {
+	n := s.whole(len(dst))
+	if n > 0 {
+		gateSiLU(&dst[0], &x[0], &gate[0], n, a)
+	}
+	plainGateSiLU(dst[n:], x[n:], gate[n:], a)
+}
+
+// Convolve gives SiLU of the weighted sum of the inputs, for a multiple of BlockValues channels from first on.
+// Each input is a row of all channels, and weights has such a row for each input.
+func (s Set) Convolve(dst []float32, inputs []*float32, weights []float32, first int) {
+	if !s.vector {
+		plainConvolve(dst, inputs, weights, first)
+		return
+	}
+	convolve(&dst[0], &inputs[0], &weights[0], len(inputs), 4*len(weights)/len(inputs), 4*first, len(dst))
+}
+
+// Delta runs one step of the delta rule.
+func (s Set) Delta(d *DeltaStep) {
+	if !s.vector {
+		plainDeltaStep(d)
+		return
+	}
+	deltaStep(&d.To[0], &d.From[0], &d.Query[0], &d.Key[0], &d.Value[0], &d.Out[0], len(d.Key), d.Decay, d.Rate, d.Ahead)
+}
+
+// Read reads a multiple of ReadUnit bytes as fast as it can, and reports whether any bit is set.
+func (w *Workspace) Read(data []byte) bool {
+	if !w.vector {
+		return plainRead(data)
+	}
+	readStreams(&data[0], len(data)/lanes, &w.stage[0])
+	return [32]byte(w.stage) != [32]byte{}
+}

@@ -1,0 +1,38 @@
+//go:build !amd64
+
+package kernel
+
+import "thimble/internal/quant"
+
+// The amd64 files document these functions.
+
+type (
+	vectorFormat    struct{}
+	vectorWorkspace struct{}
+)
+
+func hasVectors() bool                        { return false }
+func newVectorFormat(quant.Type) vectorFormat { return vectorFormat{} }
+func newVectorWorkspace() vectorWorkspace     { return vectorWorkspace{} }
+
+func Pause() {}
+
+func (Set) Quantize(dst []Block, src []float32)           { plainQuantize(dst, src) }
+func (Set) SumOfSquares(x []float32) float32              { return plainSumOfSquares(x) }
+func (Set) Blend(dst, x, y []float32, a, b float32)       { plainBlend(dst, x, y, a, b) }
+func (Set) ScaleBy(dst, x, y []float32, a float32)        { plainScaleBy(dst, x, y, a) }
+func (Set) GateSigmoid(dst, x, gate []float32, a float32) { plainGateSigmoid(dst, x, gate, a) }
+func (Set) GateSiLU(dst, x, gate []float32, a float32)    { plainGateSiLU(dst, x, gate, a) }
+func (Set) Delta(d *DeltaStep)                            { plainDeltaStep(d) }
+
+func (Set) Convolve(dst []float32, inputs []*float32, weights []float32, first int) {
+	plainConvolve(dst, inputs, weights, first)
+}
+
+func (Set) Exponentiate(scores []float32, floor float32) (top, sum float32) {
+	return plainExponentiate(scores, floor)
+}
+
+func (w *Workspace) Multiply(p *Product) { w.plainMultiply(p) }
+func (w *Workspace) Mix(m *Mix)          { w.plainMix(m) }
+func (*Workspace) Read(data []byte) bool { return plainRead(data) }

@@ -1,0 +1,70 @@
+package kernel
+
+import "math"
+
+// BlockValues is the number of activations in a Block.
+const BlockValues = 32
+
+// Block is a run of activations rounded to bytes. The scale is such that no value, and no sum of an even value and
+// the next, passes 128. Pairs of products with unsigned bytes then fit 16 bits, so weights need no sign handling.
+type Block struct {
+	Values   [BlockValues]int8
+	Scale    float32
+	Sum      float32
+	HalfSums [2]float32
+}
+
+func plainQuantize(dst []Block, src []float32) {
+	for b := range dst {
+		values, top := src[b*BlockValues:][:BlockValues], float32(0)
+		for i := 0; i < BlockValues; i += 2 {
+			x, y := values[i], values[i+1]
+			top = max(top, x, -x, y, -y, x+y, -(x + y))
+		}
+		block, factor := Block{Scale: top * (1.0 / 127)}, 127/max(top, 1e-30)
+		for i, v := range values {
+			block.Values[i] = int8(math.RoundToEven(float64(float32(v * factor))))
+			block.HalfSums[i/16] += float32(block.Values[i])
+		}
+		block.Sum = block.HalfSums[0] + block.HalfSums[1]
+		dst[b] = block
+	}
+}
+
+func plainSumOfSquares(x []float32) float32 { return plainDot(x, x) }
+
+// plainDot takes a multiple of four values.
+func plainDot(x, y []float32) float32 {
+	var a, b, c, d float32
+	for ; len(x) >= 4 && len(y) >= 4; x, y = x[4:], y[4:] {
+		a, b, c, d = a+x[0]*y[0], b+x[1]*y[1], c+x[2]*y[2], d+x[3]*y[3]
+	}
+	return (a + b) + (c + d)
+}
+
+func plainBlend(dst, x, y []float32, a, b float32) {
+	for i := range dst {
+		dst[i] = a*x[i] + b*y[i]
+	}
+}
+
+func plainScaleBy(dst, x, y []float32, a float32) {
+	for i := range dst {
+		dst[i] = a * x[i] * y[i]
+	}
+}
+
+// Sigmoid is the logistic function.
+func Sigmoid(x float32) float32 { return float32(1 / (1 + math.Exp(float64(-x)))) }
+
+func plainGateSigmoid(dst, x, gate []float32, a float32) {
+	for i := range dst {
+		dst[i] = a * x[i] * Sigmoid(gate[i])
+	}
+}
+
+func plainGateSiLU(dst, x, gate []float32, a float32) {
+	for i := range dst {
+		dst[i] = a * x[i] * gate[i] * Sigmoid(gate[i])
+	}
+}

@@ -1,0 +1,35 @@
+// Package kernel holds the CPU's inner loops. Each has a plain Go form, and on amd64 an AVX2 form that _asm generates.
+// A result's bits depend only on that result's own inputs: never on the other rows of a call, nor on how work is cut up.
+package kernel
+
+//go:generate go run -C _asm . -pkg kernel -out ../kernels_amd64.s -stubs ../kernels_amd64.go
+
+import "unsafe"
+
+// Set chooses between the forms of the kernels.
+type Set struct{ vector bool }
+
+// Plain is the portable set.
+func Plain() Set { return Set{} }
+
+// Best is the fastest set that this processor runs.
+func Best() Set { return Set{vector: hasVectors()} }
+
+func (s Set) String() string {
+	if s.vector {
+		return "AVX2"
+	}
+	return "plain Go"
+}
+
+// Aligned makes a slice that starts on a cache line.
+func Aligned[T byte | float32](n int) []T {
+	const line = 64
+	size := int(unsafe.Sizeof(T(0)))
+	room := make([]T, n+line/size)
+	skip := int(-Address(room)%line) / size
+	return room[skip : skip+n : skip+n]
+}
+
+// Address is where a slice starts, for prefetching. Nothing is ever read through it.
+func Address[T any](values []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(values))) }

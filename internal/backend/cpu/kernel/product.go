@@ -1,0 +1,113 @@
+package kernel
+
+import (
+	"unsafe"
+
+	"thimble/internal/quant"
+)
+
+// Format is a weight type with its kernels.
+type Format struct {
+	Type                    quant.Type
+	blockValues, blockBytes int
+	vector                  vectorFormat
+}
+
+// NewFormat looks a type up once, so that products need not.
+func NewFormat(t quant.Type) *Format {
+	return &Format{Type: t, blockValues: t.BlockValues(), blockBytes: t.BlockBytes(), vector: newVectorFormat(t)}
+}
+
+// TakesBlocks reports whether products read Row.Blocks, and not Row.Floats.
+func (f *Format) TakesBlocks() bool { return f.blockValues > 1 }
+
+// Matrix is rows of weights in a file's layout.
+type Matrix struct {
+	*Format
+	Data                 []byte
+	Cols, Rows, RowBytes int
+}
+
+// Matrix views data as rows of cols values.
+func (f *Format) Matrix(data []byte, cols int) Matrix {
+	rowBytes := cols / f.blockValues * f.blockBytes
+	return Matrix{Format: f, Data: data, Cols: cols, Rows: len(data) / rowBytes, RowBytes: rowBytes}
+}
+
+// Band is some of the rows.
+func (m Matrix) Band(first, rows int) Matrix {
+	m.Data, m.Rows = m.Data[first*m.RowBytes:][:rows*m.RowBytes], rows
+	return m
+}
+
+// Row is one row of activations, in the form that a matrix takes, and the place for its results.
+type Row struct {
+	Blocks *Block
+	Floats *float32
+	Out    *float32
+}
+
+// TileRows is the number of weight rows that products work on at a time. Other counts are much slower at their end.
+const TileRows = 16
+
+// Product is a matrix times some rows.
+type Product struct {
+	Matrix
+	Inputs []Row
+	// Offset is the place in each Out of the first weight row's result.
+	Offset int
+	// Accumulate adds to what Out holds.
+	Accumulate bool
+	// Ahead, if not zero, is the address of the weights that the caller needs next.
+	Ahead uintptr
+}
+
+func (p *Product) outputs(row Row) []float32 {
+	return unsafe.Slice(row.Out, p.Offset+p.Rows)[p.Offset:]
+}
+
+// Workspace is one thread's scratch memory.
+type Workspace struct {
+	Set
+	decoded, activations []float32
+	strip                []float32
+	vectorWorkspace
+}
+
+// NewWorkspace makes a workspace for the set's kernels.
+func (s Set) NewWorkspace() *Workspace {
+	return &Workspace{Set: s, strip: Aligned[float32](stripFloats), vectorWorkspace: newVectorWorkspace()}
+}
+
+func grow(values []float32, n int) []float32 {
+	if cap(values) < n {
+		return make([]float32, n)
+	}
+	return values[:n]
+}
+
+func (w *Workspace) plainMultiply(p *Product) {
+	w.decoded, w.activations = grow(w.decoded, p.Cols), grow(w.activations, len(p.Inputs)*p.Cols)
+	for r, row := range p.Inputs {
+		x := w.activations[r*p.Cols:][:p.Cols]
+		if !p.TakesBlocks() {
+			copy(x, unsafe.Slice(row.Floats, p.Cols))
+			continue
+		}
+		for b, block := range unsafe.Slice(row.Blocks, p.Cols/BlockValues) {
+			for i, v := range block.Values {
+				x[b*BlockValues+i] = block.Scale * float32(v)
+			}
+		}
+	}
+	for i := range p.Rows {
+		quant.Decode(p.Type, w.decoded, p.Data[i*p.RowBytes:])
+		for r, row := range p.Inputs {
+			out := p.outputs(row)
+			if !p.Accumulate {
+				out[i] = 0
+			}
+			out[i] += plainDot(w.decoded, w.activations[r*p.Cols:])
+		}
+	}
+}

@@ -1,0 +1,188 @@
+package kernel
+
+import (
+	"unsafe"
+
+	"thimble/internal/quant"
+)
+
+type (
+	directFunc func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)
+	panelFunc  func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, step int)
+	floatFunc  func(weights *byte, stride, cols, tiles int, rows *byte, outOffset int)
+)
+
+// blockKernel multiplies a block type: a few rows directly, and more through a panel of unpacked weights.
+type blockKernel struct {
+	unpack     func(weights *byte, stride, blocks int, panel, stage *byte)
+	direct     []directFunc
+	panel      [panelRows]panelFunc
+	panelBytes int // for BlockValues columns
+}
+
+var floatKernels = map[quant.Type][floatRows]floatFunc{
+	quant.F32:  {floatF32x1, floatF32x2, floatF32x3},
+	quant.F16:  {floatF16x1, floatF16x2, floatF16x3},
+	quant.BF16: {floatBF16x1, floatBF16x2, floatBF16x3},
+}
+
+type vectorFormat struct {
+	*blockKernel
+	float  [floatRows]floatFunc
+	levels [16]int8
+}
+
+func newVectorFormat(t quant.Type) vectorFormat {
+	f := vectorFormat{blockKernel: blockKernels[t], float: floatKernels[t]}
+	copy(f.levels[:], quant.Levels(t))
+	return f
+}
+
+const (
+	lanes = 8
+	// panelCols makes a panel fill about a third of the smallest L1 caches.
+	panelCols, largestPanel = 512, 512 / BlockValues * 768
+	// directTiles bounds one call of a direct kernel, which the runtime cannot pre-empt.
+	directTiles = 255
+	// floatBytes of weights stay in L1 while the rows pass over them.
+	floatTile, floatBytes = 4, 16 << 10
+)
+
+type vectorWorkspace struct {
+	panel, stage []byte
+	totals       []float32
+	lone         []Row
+}
+
+func newVectorWorkspace() vectorWorkspace {
+	return vectorWorkspace{
+		panel: Aligned[byte](largestPanel), stage: Aligned[byte](stageBytes),
+		totals: Aligned[float32](directTiles * panelRows * lanes), lone: make([]Row, 1),
+	}
+}
+
+func rowList(rows []Row) *byte { return (*byte)(unsafe.Pointer(&rows[0])) }
+
+// Multiply computes a product.
+func (w *Workspace) Multiply(p *Product) {
+	var done int
+	switch {
+	case len(p.Inputs) == 0:
+		return
+	case !w.vector:
+		w.plainMultiply(p)
+		return
+	case !p.TakesBlocks():
+		done = multiplyFloats(p)
+	case len(p.Inputs) <= len(p.vector.direct):
+		done = w.multiplyDirectly(p)
+	default:
+		for ; done+TileRows <= p.Rows; done += TileRows {
+			w.multiplyTile(p, done, p.RowBytes)
+		}
+	}
+	for ; done < p.Rows; done++ {
+		w.multiplyLoneRow(p, done)
+	}
+}
+
+// multiplyLoneRow fills a tile with copies of one weight row, so that its result has the usual bits.
+func (w *Workspace) multiplyLoneRow(p *Product, index int) {
+	lone := Product{Matrix: p.Band(index, 1), Inputs: w.lone, Accumulate: true}
+	for _, row := range p.Inputs {
+		out := &p.outputs(row)[index]
+		if clear(w.totals[:TileRows]); p.Accumulate {
+			w.totals[0] = *out
+		}
+		row.Out = &w.totals[0]
+		if w.lone[0] = row; p.TakesBlocks() {
+			w.multiplyTile(&lone, 0, 0)
+		} else {
+			p.vector.float[0](&lone.Data[0], 0, p.Cols, 1, rowList(w.lone), 0)
+		}
+		*out = w.totals[0]
+	}
+}
+
+func multiplyFloats(p *Product) (done int) {
+	for _, row := range p.Inputs {
+		if !p.Accumulate {
+			clear(p.outputs(row))
+		}
+	}
+	for most := max(1, floatBytes/(floatTile*p.RowBytes)); done+floatTile <= p.Rows; {
+		tiles := min(most, (p.Rows-done)/floatTile)
+		for r := 0; r < len(p.Inputs); r += floatRows {
+			kernel := p.vector.float[min(floatRows, len(p.Inputs)-r)-1]
+			kernel(&p.Data[done*p.RowBytes], p.RowBytes, p.Cols, tiles, rowList(p.Inputs[r:]), 4*(p.Offset+done))
+		}
+		done += tiles * floatTile
+	}
+	return done
+}
+
+// multiplyDirectly gives each lane a long run of rows, because memory is fastest when read in several far streams.
+func (w *Workspace) multiplyDirectly(p *Product) (done int) {
+	kernel, pitch := p.vector.direct[len(p.Inputs)-1], len(p.Inputs)*lanes
+	for done+lanes <= p.Rows {
+		tiles := min(directTiles, (p.Rows-done)/lanes)
+		totals := w.totals[:tiles*pitch]
+		if !p.Accumulate {
+			clear(totals)
+		}
+		for r := 0; p.Accumulate && r < len(p.Inputs); r++ {
+			interleave(totals[r*lanes:], pitch, p.outputs(p.Inputs[r])[done:][:tiles*lanes])
+		}
+		kernel(&p.Data[done*p.RowBytes], tiles*p.RowBytes, p.Cols/p.blockValues, tiles, rowList(p.Inputs), &totals[0], &w.stage[0])
+		for r, row := range p.Inputs {
+			separate(p.outputs(row)[done:][:tiles*lanes], totals[r*lanes:], pitch)
+		}
+		done += tiles * lanes
+	}
+	return done
+}
+
+func interleave(totals []float32, pitch int, runs []float32) {
+	n := len(runs) / lanes
+	for tile := range n {
+		t, r := (*[lanes]float32)(totals[tile*pitch:]), runs[tile:]
+		t[7], t[6], t[5], t[4], t[3], t[2], t[1], t[0] = r[7*n], r[6*n], r[5*n], r[4*n], r[3*n], r[2*n], r[n], r[0]
+	}
+}
+
+func separate(runs, totals []float32, pitch int) {
+	n := len(runs) / lanes
+	for tile := range n {
+		t, r := (*[lanes]float32)(totals[tile*pitch:]), runs[tile:]
+		r[7*n], r[6*n], r[5*n], r[4*n], r[3*n], r[2*n], r[n], r[0] = t[7], t[6], t[5], t[4], t[3], t[2], t[1], t[0]
+	}
+}
+
+// multiplyTile unpacks each panel of one tile once for all the rows, and meanwhile prefetches the next tile.
+func (w *Workspace) multiplyTile(p *Product, first, stride int) {
+	k, tile := p.vector.blockKernel, p.Data[first*p.RowBytes:]
+	sets, rest := len(p.Inputs)/panelRows, len(p.Inputs)%panelRows
+	ahead := Address(tile) + uintptr(TileRows*stride)
+	if first+TileRows >= p.Rows && p.Ahead != 0 {
+		ahead = p.Ahead
+	}
+	prefetches := 2 * (sets + min(rest, 1)) * p.Cols / BlockValues
+	step, outOffset, fresh := (TileRows*stride+prefetches-1)/prefetches, 4*(p.Offset+first), 1
+	if p.Accumulate {
+		fresh = 0
+	}
+	for column := 0; column < p.Cols; column, fresh = column+panelCols, 0 {
+		cols, weights := min(panelCols, p.Cols-column), tile[column/p.blockValues*p.blockBytes:]
+		k.unpack(&weights[0], stride, cols/p.blockValues, &w.panel[0], &w.stage[0])
+		k.unpack(&weights[lanes*stride], stride, cols/p.blockValues, &w.panel[4*lanes], &w.stage[0])
+		blocks, inOffset := cols/BlockValues, column/BlockValues*int(unsafe.Sizeof(Block{}))
+		if sets > 0 {
+			k.panel[panelRows-1](&w.panel[0], blocks, rowList(p.Inputs), sets, inOffset, outOffset, fresh, ahead, step)
+			ahead += uintptr(2 * sets * blocks * step)
+		}
+		if rest > 0 {
+			k.panel[rest-1](&w.panel[0], blocks, rowList(p.Inputs[sets*panelRows:]), 1, inOffset, outOffset, fresh, ahead, step)
+			ahead += uintptr(2 * blocks * step)
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package kernel
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"thimble/internal/quant"
+	"thimble/internal/testmodel"
+)
+
+func normal(n int, seed uint64) []float32 {
+	random, values := rand.New(rand.NewPCG(seed, 1)), make([]float32, n)
+	for i := range values {
+		values[i] = float32(random.NormFloat64())
+	}
+	return values
+}
+
+// near allows an error of tolerance times the largest wanted value.
+func near(t *testing.T, what string, got, want []float32, tolerance float64) {
+	t.Helper()
+	limit := tolerance * float64(max(slices.Max(want), -slices.Min(want)))
+	for i := range want {
+		if !(math.Abs(float64(got[i]-want[i])) <= limit) {
+			t.Fatalf("%s: value %d is %g, want %g", what, i, got[i], want[i])
+		}
+	}
+}
+
+func everyType() []quant.Type {
+	return append(quant.WeightTypes(), quant.Turbo2, quant.Turbo3, quant.Turbo4, quant.Turbo2Short, quant.Turbo3Short, quant.Turbo4Short)
+}
+
+func rowsOf(x, out []float32, count int) []Row {
+	rows, cols := make([]Row, count), len(x)/count
+	for r := range rows {
+		blocks := make([]Block, cols/BlockValues)
+		Best().Quantize(blocks, x[r*cols:])
+		rows[r] = Row{Blocks: &blocks[0], Floats: &x[r*cols], Out: &out[r*len(out)/count]}
+	}
+	return rows
+}
+
+func multiply(set Set, m Matrix, x, start []float32) []float32 {
+	count := len(x) / m.Cols
+	out := slices.Repeat([]float32{float32(math.NaN())}, count*m.Rows)
+	copy(out, start)
+	set.NewWorkspace().Multiply(&Product{Matrix: m, Inputs: rowsOf(x, out, count), Accumulate: start != nil})
+	return out
+}
+
+func randomMatrix(t quant.Type, cols, rows int) Matrix {
+	return NewFormat(t).Matrix(testmodel.RandomBlocks(t, cols*rows, 0.05, 7), cols)
+}
+
+func TestProductsMatchTheirTwinAndIgnoreTheirNeighbours(t *testing.T) {
+	const cols, weightRows, most = 768, 45, 11
+	for _, kind := range everyType() {
+		t.Run(kind.String(), func(t *testing.T) {
+			m, x := randomMatrix(kind, cols, weightRows), normal(most*cols, 1)
+			for _, start := range [][]float32{nil, normal(most*weightRows, 2)} {
+				all := multiply(Best(), m, x, start)
+				near(t, "against the twin", all, multiply(Plain(), m, x, start), 2e-5)
+				for count := 1; count < most; count++ {
+					if !slices.Equal(multiply(Best(), m, x[:count*cols], start), all[:count*weightRows]) {
+						t.Fatalf("%d rows alone differ from the same rows among %d", count, most)
+					}
+				}
+			}
+			if band := multiply(Best(), m.Band(3, 17), x[:cols], nil); !slices.Equal(band, multiply(Best(), m, x[:cols], nil)[3:20]) {
+				t.Fatal("a band's results differ from the whole matrix's")
+			}
+		})
+	}
+}
+
+func TestProductsDoNotSaturate(t *testing.T) {
+	for _, kind := range everyType() {
+		if kind.BlockValues() == 1 {
+			continue
+		}
+		for _, fill := range []byte{0x7b, 0xfb, 0x3f, 0xbf} { // many set bits, under a finite scale
+			m := NewFormat(kind).Matrix(slices.Repeat([]byte{0xff, fill}, kind.Bytes(256*16)/2), 256)
+			for _, pair := range [][]float32{{1, 1}, {-1, -1}, {1, -1}, {0, -1}} {
+				x, decoded := slices.Repeat(pair, 5*128), make([]float32, 256*16)
+				if quant.Decode(kind, decoded, m.Data); !(slices.Max(decoded) < 1e30 && slices.Min(decoded) > -1e30) {
+					continue
+				}
+				got, want, size := multiply(Best(), m, x, nil), multiply(Plain(), m, x, nil), max(slices.Max(decoded), -slices.Min(decoded))
+				for i := range want {
+					if math.Abs(float64(got[i]-want[i])) > 0.01*float64(size) {
+						t.Fatalf("%v filled with %#x, times %v: got %g, want %g", kind, fill, pair, got[i], want[i])
+					}
+				}
+			}
+		}
+	}
+}
+
+// BenchmarkProduct keeps its weights in the caches, so it shows what the arithmetic allows.
+func BenchmarkProduct(b *testing.B) {
+	const cols, weightRows = 2048, 128
+	for _, kind := range everyType() {
+		m := randomMatrix(kind, cols, weightRows)
+		for _, count := range []int{1, 2, 3, 4, 8, 16, 32, 96} {
+			b.Run(fmt.Sprintf("%v/%d", kind, count), func(b *testing.B) {
+				w, p := Best().NewWorkspace(), &Product{Matrix: m, Inputs: rowsOf(normal(count*cols, 1), Aligned[float32](count*(weightRows+32)), count)}
+				for b.Loop() {
+					w.Multiply(p)
+				}
+				b.ReportMetric(float64(b.N*count*cols*weightRows)/b.Elapsed().Seconds()/1e9, "GMAC/s")
+			})
+		}
+	}
+}

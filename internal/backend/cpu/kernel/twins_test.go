@@ -1,0 +1,109 @@
+package kernel
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+func TestQuantizeMatchesItsTwinAndBoundsPairs(t *testing.T) {
+	x := slices.Concat(normal(64*BlockValues, 1), make([]float32, BlockValues), slices.Repeat([]float32{1}, BlockValues), slices.Repeat([]float32{1e-39}, BlockValues))
+	got, want := make([]Block, len(x)/BlockValues), make([]Block, len(x)/BlockValues)
+	Best().Quantize(got, x)
+	Plain().Quantize(want, x)
+	for b, block := range got {
+		if block != want[b] {
+			t.Fatalf("block %d is %v, want %v", b, block, want[b])
+		}
+		for i, v := range block.Values {
+			if pair := int(v) + int(block.Values[i^1]); pair > 128 || pair < -128 {
+				t.Fatalf("block %d has a pair that sums to %d", b, pair)
+			}
+			if gap := float64(block.Scale*float32(v) - x[b*BlockValues+i]); math.Abs(gap) > 0.501*float64(block.Scale)+1e-30 {
+				t.Fatalf("block %d, value %d is off by %g", b, i, gap)
+			}
+		}
+	}
+}
+
+func TestNaNIsNeverLost(t *testing.T) {
+	for _, set := range []Set{Best(), Plain()} {
+		for at := range BlockValues {
+			x, block := normal(BlockValues, 1), make([]Block, 1)
+			x[at] = float32(math.NaN())
+			set.Quantize(block, x)
+			if _, sum := set.Exponentiate(x, 0); !math.IsNaN(float64(block[0].Scale)) || !math.IsNaN(float64(sum)) {
+				t.Fatalf("%v: a NaN at %d gave the scale %g and the sum %g", set, at, block[0].Scale, sum)
+			}
+		}
+	}
+}
+
+func TestElementwiseKernelsMatchTheirTwins(t *testing.T) {
+	x, y := normal(107, 1), normal(107, 2)
+	copy(y, []float32{-200, -20, 20, 0})
+	for name, kernel := range map[string]func(Set, []float32){
+		"Blend":        func(s Set, dst []float32) { s.Blend(dst, x, y, 0.3, -2) },
+		"ScaleBy":      func(s Set, dst []float32) { s.ScaleBy(dst, x, y, 0.3) },
+		"GateSigmoid":  func(s Set, dst []float32) { s.GateSigmoid(dst, x, y, 0.3) },
+		"GateSiLU":     func(s Set, dst []float32) { s.GateSiLU(dst, x, y, 0.3) },
+		"SumOfSquares": func(s Set, dst []float32) { dst[0] = s.SumOfSquares(x[:96]) },
+		"Convolve":     func(s Set, dst []float32) { s.Convolve(dst[:64], []*float32{&x[0], &x[5], &x[3]}, normal(3*96, 3), 32) },
+		"Exponentiate": func(s Set, dst []float32) {
+			copy(dst, x[:96])
+			dst[7], dst[8] = float32(math.Inf(-1)), -70
+			dst[96], dst[97] = s.Exponentiate(dst[:96], -1)
+			dst[98] = 1e30 * (dst[7] + dst[8]) // must be exactly zero
+		},
+	} {
+		got, want := make([]float32, len(x)), make([]float32, len(x))
+		kernel(Best(), got)
+		kernel(Plain(), want)
+		near(t, name, got, want, 1e-6)
+	}
+}
+
+func TestMixMatchesItsTwin(t *testing.T) {
+	for _, asked := range quant.CacheTypes() {
+		for _, size := range []int{64, 256} {
+			kind, _ := asked.ForHead(size)
+			for queries := 1; queries <= 8; queries++ {
+				mix := func(s Set) []float32 {
+					m := &Mix{Values: randomMatrix(kind, size, 17*queries%129), Weights: normal(queries*graph.PageTokens, 1), Sums: normal(queries*size, 2)}
+					s.NewWorkspace().Mix(m)
+					return m.Sums
+				}
+				near(t, kind.String(), mix(Best()), mix(Plain()), 1e-6)
+			}
+		}
+	}
+}
+
+func TestDeltaMatchesItsTwin(t *testing.T) {
+	const size, strip = 64, graph.StripWidth
+	step := func(s Set) []float32 {
+		d := &DeltaStep{
+			From: normal(size*strip, 1), To: make([]float32, size*strip), Query: normal(size, 2), Key: normal(size, 3),
+			Value: (*[strip]float32)(normal(strip, 4)), Out: new([strip]float32), Decay: 0.9, Rate: 0.4,
+		}
+		s.Delta(d)
+		return slices.Concat(d.To, d.Out[:], d.From)
+	}
+	near(t, "Delta", step(Best()), step(Plain()), 1e-6)
+}
+
+func TestReadSeesEveryByte(t *testing.T) {
+	for _, set := range []Set{Best(), Plain()} {
+		w, data := set.NewWorkspace(), make([]byte, 2*ReadUnit)
+		for i := range data {
+			before := w.Read(data)
+			if data[i] = 1; before || !w.Read(data) {
+				t.Fatalf("%v misses byte %d", set, i)
+			}
+			data[i] = 0
+		}
+	}
+}
