@@ -21,7 +21,7 @@ func RotationSigns() *[256]float32 { return &rotationSigns }
 // largest power of two that divides the length, at most 256: fixed signs, then the orthonormal
 // Walsh-Hadamard transform.
 func Rotate(head []float32) {
-	for n := rotationRun(len(head)); len(head) > 0; head = head[n:] {
+	for n := RotationRun(len(head)); len(head) > 0; head = head[n:] {
 		signAndScale(head[:n])
 		hadamard(head[:n])
 	}
@@ -29,13 +29,14 @@ func Rotate(head []float32) {
 
 // Unrotate is the inverse of Rotate.
 func Unrotate(head []float32) {
-	for n := rotationRun(len(head)); len(head) > 0; head = head[n:] {
+	for n := RotationRun(len(head)); len(head) > 0; head = head[n:] {
 		hadamard(head[:n])
 		signAndScale(head[:n])
 	}
 }
 
-func rotationRun(size int) int { return min(size&-size, maxRotation) }
+// RotationRun is the length of the runs in a head of the given size.
+func RotationRun(size int) int { return min(size&-size, maxRotation) }
 
 func signAndScale(run []float32) {
 	scale := float32(1 / math.Sqrt(float64(len(run))))

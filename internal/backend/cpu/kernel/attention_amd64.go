@@ -1,6 +1,8 @@
 package kernel
 
 import (
+	"math"
+
 	"thimble/internal/graph"
 	"thimble/internal/quant"
 )
@@ -53,4 +55,32 @@ func (w *Workspace) widen(m Matrix, column int) {
 		kernel, offset, half = widenTurbo2, scaleBytes+within/run*16, within/BlockValues%2
 	}
 	kernel(&w.strip[0], &m.Data[column/m.blockValues*m.blockBytes], offset, half, m.RowBytes, m.Rows, &m.vector.levels[0])
+}
+
+// Rotate is quant.Rotate, for a multiple of BlockValues.
+func (s Set) Rotate(head []float32) {
+	if !s.vector {
+		quant.Rotate(head)
+		return
+	}
+	for n := quant.RotationRun(len(head)); len(head) > 0; head = head[n:] {
+		signAndScale(head[:n])
+		hadamard(&head[0], n)
+	}
+}
+
+// Unrotate is the inverse of Rotate.
+func (s Set) Unrotate(head []float32) {
+	if !s.vector {
+		quant.Unrotate(head)
+		return
+	}
+	for n := quant.RotationRun(len(head)); len(head) > 0; head = head[n:] {
+		hadamard(&head[0], n)
+		signAndScale(head[:n])
+	}
+}
+
+func signAndScale(run []float32) {
+	scaleBy(&run[0], &run[0], &quant.RotationSigns()[0], len(run), float32(1/math.Sqrt(float64(len(run)))))
 }

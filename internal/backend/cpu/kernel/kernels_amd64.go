@@ -309,6 +309,9 @@ func widenTurbo3(strip *float32, block *byte, offset int, half int, stride int, 
 func widenTurbo2(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
 
 //go:noescape
+func hadamard(x *float32, n int)
+
+//go:noescape
 func convolve(dst *float32, inputs **float32, weights *float32, taps int, stride int, offset int, n int)
 
 //go:noescape

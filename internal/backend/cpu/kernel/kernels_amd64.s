@@ -65474,6 +65474,73 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func hadamard(x *float32, n int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·hadamard(SB), NOSPLIT, $0-16
+	MOVQ x+0(FP), AX
+	MOVQ n+8(FP), CX
+
+loop1:
+	VMOVDQU     (AX), Y0
+	VPERMILPS   $0xb1, Y0, Y1
+	VFMADD132PS constant87<>+0(SB), Y1, Y0
+	VPERMILPS   $0x4e, Y0, Y1
+	VFMADD132PS constant88<>+0(SB), Y1, Y0
+	VPERMPD     $0x4e, Y0, Y1
+	VFMADD132PS constant89<>+0(SB), Y1, Y0
+	VMOVUPS     Y0, (AX)
+	ADDQ        $0x00000020, AX
+	SUBQ        $0x00000008, CX
+	JG          loop1
+	MOVQ        n+8(FP), CX
+	MOVQ        $0x00000020, AX
+	SHLQ        $0x02, CX
+
+stage:
+	MOVQ x+0(FP), DX
+	MOVQ CX, BX
+
+pair:
+	MOVQ AX, SI
+
+loop2:
+	VMOVDQU (DX), Y0
+	VMOVDQU (DX)(AX*1), Y1
+	VADDPS  Y1, Y0, Y2
+	VMOVUPS Y2, (DX)
+	VSUBPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(AX*1)
+	ADDQ    $0x00000020, DX
+	SUBQ    $0x00000020, SI
+	JG      loop2
+	ADDQ    AX, DX
+	SUBQ    AX, BX
+	SUBQ    AX, BX
+	JG      pair
+	ADDQ    AX, AX
+	CMPQ    AX, CX
+	JL      stage
+	VZEROUPPER
+	RET
+
+DATA constant87<>+0(SB)/8, $0xbf8000003f800000
+DATA constant87<>+8(SB)/8, $0xbf8000003f800000
+DATA constant87<>+16(SB)/8, $0xbf8000003f800000
+DATA constant87<>+24(SB)/8, $0xbf8000003f800000
+GLOBL constant87<>(SB), RODATA|NOPTR, $32
+
+DATA constant88<>+0(SB)/8, $0x3f8000003f800000
+DATA constant88<>+8(SB)/8, $0xbf800000bf800000
+DATA constant88<>+16(SB)/8, $0x3f8000003f800000
+DATA constant88<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant88<>(SB), RODATA|NOPTR, $32
+
+DATA constant89<>+0(SB)/8, $0x3f8000003f800000
+DATA constant89<>+8(SB)/8, $0x3f8000003f800000
+DATA constant89<>+16(SB)/8, $0xbf800000bf800000
+DATA constant89<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant89<>(SB), RODATA|NOPTR, $32
+
 // func convolve(dst *float32, inputs **float32, weights *float32, taps int, stride int, offset int, n int)
 // Requires: AVX, AVX2, FMA3
 TEXT ·convolve(SB), NOSPLIT, $0-56

@@ -52,6 +52,8 @@ func TestElementwiseKernelsMatchTheirTwins(t *testing.T) {
 		"GateSiLU":     func(s Set, dst []float32) { s.GateSiLU(dst, x, y, 0.3) },
 		"SumOfSquares": func(s Set, dst []float32) { dst[0] = s.SumOfSquares(x[:96]) },
 		"Convolve":     func(s Set, dst []float32) { s.Convolve(dst[:64], []*float32{&x[0], &x[5], &x[3]}, normal(3*96, 3), 32) },
+		"Rotate":       func(s Set, dst []float32) { copy(dst, x); s.Rotate(dst[:96]); s.Rotate(dst[:64]) },
+		"Unrotate":     func(s Set, dst []float32) { long := normal(256, 4); s.Unrotate(long); copy(dst, long[100:]) },
 		"Exponentiate": func(s Set, dst []float32) {
 			copy(dst, x[:96])
 			dst[7], dst[8] = float32(math.Inf(-1)), -70

@@ -1,0 +1,201 @@
+package cpu
+
+import (
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+)
+
+const (
+	// spanTokens is the fixed length at which a context is cut. Each span is summed alone and the sums are joined in
+	// order, so the result is the same whether one thread takes all the spans or many share them.
+	spanTokens = 4 * graph.PageTokens
+	// tileQueries is about how many queries share one pass over the cache.
+	tileQueries = 48
+	// partialFloats bounds the sums of spans that wait to be joined.
+	partialFloats = 1 << 20
+)
+
+// attention is flash attention over the cache as it is stored.
+type attention struct {
+	*program
+	keys, values cache
+	q, out       *value
+	group, size  int // query heads to a cache head, and values in a head
+	scale        float32
+
+	tiles    []tile
+	spans    []tileSpan
+	partials []float32
+
+	wholeTask, spanTask, joinTask task
+}
+
+// tile is the queries of one cache head, in neighbouring rows of one sequence.
+type tile struct {
+	rows   span
+	head   int
+	length int // positions that its last row sees
+
+	// When threads share a tile: its running sum, and its part of the current wave of spans.
+	total summary
+	wave  span
+}
+
+type tileSpan struct {
+	tile  *tile
+	start int
+	summary
+}
+
+func (c *compiler) attention(op *graph.Attend, n graph.Node) {
+	a := &attention{
+		program: c.program, keys: c.cache(op.Keys), values: c.cache(op.Values), q: c.value(n.In[0]), out: c.value(n.Out),
+		group: op.Heads / op.Keys.Heads, size: op.Keys.HeadSize, scale: op.Scale,
+	}
+	a.partials = offheap.Floats(c.scratch("partials", graph.Shape{}, 4*partialFloats))
+	a.wholeTask, a.spanTask, a.joinTask = a.wholeTile, a.oneSpan, a.joinWave
+	c.stages = append(c.stages, a)
+}
+
+func (a *attention) summaryFloats(t *tile) int {
+	queries := t.rows.count * a.group
+	return 2*roundUp(queries, 16) + queries*a.size
+}
+
+func (a *attention) takeSummary(room *[]float32, t *tile) summary {
+	queries := t.rows.count * a.group
+	return summary{take(room, queries), take(room, queries), take(room, queries*a.size)}
+}
+
+func (a *attention) run() {
+	places, floats := a.places[a.q.Rows], 0
+	a.tiles = a.tiles[:0]
+	for end := len(places); end > 0; { // from the last row, so that the longest tasks start first
+		first := end - 1
+		for first > 0 && places[first-1].seq == places[first].seq && (end-first+1)*a.group <= tileQueries {
+			first--
+		}
+		for head := range a.keys.Heads {
+			a.tiles = append(a.tiles, tile{rows: span{first, end - first}, head: head, length: places[end-1].position + 1})
+			floats += a.summaryFloats(&a.tiles[len(a.tiles)-1])
+		}
+		end = first
+	}
+	if len(a.tiles) >= 16*a.pool.threads() || floats > partialFloats/2 {
+		a.pool.run(len(a.tiles), a.wholeTask)
+		return
+	}
+	a.shareTiles()
+}
+
+// shareTiles spreads few tiles over the threads along their length, in waves that fit the memory for partial sums.
+func (a *attention) shareTiles() {
+	rest := a.partials
+	for i := range a.tiles {
+		a.tiles[i].total = a.takeSummary(&rest, &a.tiles[i])
+		a.tiles[i].total.reset()
+	}
+	room := rest
+	for i := range a.tiles {
+		t := &a.tiles[i]
+		for start := 0; start < t.length; start += spanTokens {
+			if len(room) < a.summaryFloats(t) {
+				a.runWave()
+				room = rest
+			}
+			if t.wave.count++; t.wave.count == 1 {
+				t.wave.first = len(a.spans)
+			}
+			a.spans = append(a.spans, tileSpan{t, start, a.takeSummary(&room, t)})
+		}
+	}
+	a.runWave()
+}
+
+func (a *attention) runWave() {
+	a.pool.run(len(a.spans), a.spanTask)
+	a.pool.run(len(a.tiles), a.joinTask)
+	a.spans = a.spans[:0]
+}
+
+func (a *attention) oneSpan(w *worker, index int) {
+	s := &a.spans[index]
+	scores, _ := a.loadQueries(w, s.tile)
+	a.sumSpan(w, s.tile, s.start, scores, s.summary)
+}
+
+func (a *attention) joinWave(w *worker, index int) {
+	t := &a.tiles[index]
+	for _, s := range a.spans[t.wave.first:][:t.wave.count] {
+		if t.total.join(w.Set, s.summary); s.start+spanTokens >= t.length {
+			a.finish(w, t, t.total)
+		}
+	}
+	t.wave = span{}
+}
+
+func (a *attention) wholeTile(w *worker, index int) {
+	t := &a.tiles[index]
+	scores, room := a.loadQueries(w, t)
+	total, partial := a.takeSummary(&room, t), a.takeSummary(&room, t)
+	total.reset()
+	for start := 0; start < t.length; start += spanTokens {
+		a.sumSpan(w, t, start, scores, partial)
+		total.join(w.Set, partial)
+	}
+	a.finish(w, t, total)
+}
+
+// head is the place of a tile's query in a value that has all the heads.
+func (a *attention) head(v *value, t *tile, query int) []float32 {
+	return v.row(t.rows.first + query/a.group)[(t.head*a.group+query%a.group)*a.size:][:a.size]
+}
+
+// loadQueries readies the worker's rows to be multiplied by keys. The room that is left holds two summaries.
+func (a *attention) loadQueries(w *worker, t *tile) (scores, room []float32) {
+	queries, blocks := t.rows.count*a.group, a.size/kernel.BlockValues
+	room = w.room(queries*(graph.PageTokens+a.size) + 2*a.summaryFloats(t))
+	scores = take(&room, queries*graph.PageTokens)
+	w.rows, w.blocks = resize(w.rows, queries), resize(w.blocks, queries*blocks)
+	for i := range queries {
+		q, raw, rounded := take(&room, a.size), a.head(a.q, t, i), w.blocks[i*blocks:][:blocks]
+		if w.Blend(q, raw, raw, a.scale, 0); a.keys.Rotated() {
+			w.Rotate(q)
+			w.Quantize(rounded, q)
+		}
+		w.rows[i] = kernel.Row{Blocks: &rounded[0], Floats: &q[0], Out: &scores[i*graph.PageTokens]}
+	}
+	return scores, room
+}
+
+func (a *attention) sumSpan(w *worker, t *tile, start int, scores []float32, s summary) {
+	places := a.places[a.q.Rows][t.rows.first:]
+	seq := places[0].seq
+	s.reset()
+	for page := start; page < min(start+spanTokens, t.length); page += graph.PageTokens {
+		count := min(graph.PageTokens, t.length-page)
+		padded, values := roundUp(count, kernel.TileRows), a.values.at(seq, t.head, page, count)
+		w.product = kernel.Product{Matrix: a.keys.at(seq, t.head, page, padded), Inputs: w.rows, Ahead: kernel.Address(values.Data)}
+		w.Multiply(&w.product)
+		for query := range s.tops {
+			s.absorb(w.Set, query, scores[query*graph.PageTokens:][:padded], places[query/a.group].position+1-page)
+		}
+		next := min(page+graph.PageTokens, (t.length-1)/graph.PageTokens*graph.PageTokens)
+		nextKeys, nextValues := a.keys.at(seq, t.head, next, graph.PageTokens).Data, a.values.at(seq, t.head, next, graph.PageTokens).Data
+		w.mix = kernel.Mix{
+			Values: values, Weights: scores, Sums: s.sums,
+			Ahead: [2]uintptr{kernel.Address(nextKeys), kernel.Address(nextValues)}, AheadBytes: max(len(nextKeys), len(nextValues)),
+		}
+		w.Mix(&w.mix)
+	}
+}
+
+func (a *attention) finish(w *worker, t *tile, s summary) {
+	for query, weight := range s.weights {
+		out, sums := a.head(a.out, t, query), s.sumsOf(query)
+		if w.Blend(out, sums, sums, 1/weight, 0); a.values.Rotated() {
+			w.Unrotate(out)
+		}
+	}
+}

@@ -1,0 +1,41 @@
+package cpu
+
+import (
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+// cache is the keys or the values of one layer, as a matrix with a row for each head at each position.
+type cache struct {
+	*graph.Cache
+	all kernel.Matrix
+}
+
+func (c *compiler) cache(declared *graph.Cache) cache {
+	return cache{declared, c.device.format(declared.Type).Matrix(c.memory.State(declared).Host(), declared.HeadSize)}
+}
+
+// at gives count rows of a head, from a position on, within one page.
+func (c *cache) at(seq *graph.Seq, head, position, count int) kernel.Matrix {
+	page := int(seq.Pages[position/graph.PageTokens])
+	return c.all.Band((page*c.Heads+head)*graph.PageTokens+position%graph.PageTokens, count)
+}
+
+func (c *cache) store(w *worker, at place, x []float32) {
+	values := w.room(c.HeadSize)[:c.HeadSize]
+	for head := range c.Heads {
+		if copy(values, x[head*c.HeadSize:]); c.Rotated() {
+			w.Rotate(values)
+		}
+		quant.Encode(c.Type, c.at(at.seq, head, at.position, 1).Data, values)
+	}
+}
+
+func (c *compiler) storeKV(op *graph.StoreKV, n graph.Node) {
+	p, keys, values, k, v := c.program, c.cache(op.Keys), c.cache(op.Values), c.value(n.In[0]), c.value(n.In[1])
+	c.eachRow(k.Shape, func(w *worker, row int) {
+		keys.store(w, p.places[graph.AllRows][row], k.row(row))
+		values.store(w, p.places[graph.AllRows][row], v.row(row))
+	})
+}

@@ -1,0 +1,124 @@
+package cpu
+
+import (
+	"fmt"
+
+	"thimble/internal/backend"
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+)
+
+// scratchKey names memory that all stages share, since only one runs at a time.
+type scratchKey struct {
+	purpose string
+	shape   graph.Shape
+	bytes   int
+}
+
+type compiler struct {
+	*program
+	backend.Segment
+	memory backend.Memory
+	// rounded says whose blocks the scratch memory of each shape holds at this point of the program.
+	rounded map[graph.Shape]graph.Value
+	angles  map[angleKey]*angles
+	routes  *routes
+	err     error
+}
+
+// Compile lowers a segment to stages. Neighbouring row-wise nodes share one, and so do products of the same input.
+func (d *Device) Compile(segment backend.Segment, memory backend.Memory) (backend.Program, error) {
+	c := &compiler{
+		program: &program{device: d, pool: d.pool}, Segment: segment, memory: memory,
+		rounded: map[graph.Shape]graph.Value{}, angles: map[angleKey]*angles{}, routes: &routes{},
+	}
+	for _, n := range segment.Nodes {
+		if c.lower(n); c.err != nil {
+			return nil, c.err
+		}
+	}
+	return c.program, nil
+}
+
+func (c *compiler) lower(n graph.Node) {
+	switch op := n.Op.(type) {
+	case *graph.Linear:
+		c.linear(op.Weight, n.In[0], n.Out)
+		if op.Bias != nil {
+			c.addBias(op.Bias, n.Out)
+		}
+	case *graph.GatedMLP:
+		c.feedForward(&graph.Experts{Gate: wholeBand(op.Gate), Up: wholeBand(op.Up), Down: op.Down}, n)
+	case *graph.Experts:
+		c.feedForward(op, n)
+	case *graph.Attend:
+		c.attention(op, n)
+	case *graph.DeltaNet:
+		c.deltaNet(op, n)
+	case *graph.Shortlist:
+		c.shortlist(op, n)
+	case *graph.StoreKV:
+		c.storeKV(op, n)
+	case *graph.Rotary:
+		c.rotary(op, n)
+	default:
+		if do := c.rowFunction(n); do != nil {
+			c.eachRow(c.Shapes[n.Out], do)
+		} else {
+			c.err = fmt.Errorf("the CPU has no kernel for %T", n.Op)
+		}
+	}
+}
+
+func wholeBand(w *graph.Weight) graph.Band { return graph.Band{Weight: w, Rows: w.Rows} }
+
+func (c *compiler) maxRows(domain graph.Domain) int {
+	if domain == graph.OutputRows {
+		return c.MaxOutputs
+	}
+	return c.MaxRows
+}
+
+func (c *compiler) value(v graph.Value) *value {
+	return &value{Shape: c.Shapes[v], data: offheap.Floats(c.memory.Value(v).Host()), pitch: backend.Pitch(c.Shapes[v].Width)}
+}
+
+func (c *compiler) matrix(w *graph.Weight) kernel.Matrix {
+	return c.device.format(w.Type).Matrix(c.memory.Weight(w).Host(), w.Cols)
+}
+
+func (c *compiler) vector(w *graph.Weight) []float32 {
+	return offheap.Floats(c.memory.Weight(w).Host())
+}
+
+func (c *compiler) scratch(purpose string, shape graph.Shape, bytes int) []byte {
+	key := scratchKey{purpose, shape, bytes}
+	if c.device.scratch[key] == nil && c.err == nil {
+		c.device.scratch[key], c.err = offheap.Reserve(bytes)
+	}
+	return c.device.scratch[key]
+}
+
+// operand prepares a value for products with the matrices.
+func (c *compiler) operand(v graph.Value, matrices ...kernel.Matrix) *value {
+	x := c.value(v)
+	for _, m := range matrices {
+		if m.TakesBlocks() {
+			x.blocks = asBlocks(c.scratch("rounded", x.Shape, c.maxRows(x.Rows)*x.Width/kernel.BlockValues*blockBytes))
+		}
+	}
+	if held, ok := c.rounded[x.Shape]; x.blocks != nil && (!ok || held != v) {
+		c.rounded[x.Shape] = v
+		c.eachRow(x.Shape, func(w *worker, row int) { w.Quantize(x.blockRow(row), x.row(row)) })
+	}
+	return x
+}
+
+// lastStage gives the newest stage, if it is of the wanted kind.
+func lastStage[T stage](c *compiler) (last T, ok bool) {
+	if len(c.stages) > 0 {
+		last, ok = c.stages[len(c.stages)-1].(T)
+	}
+	return last, ok
+}

@@ -1,0 +1,93 @@
+// Package cpu is the device that computes on the host's cores.
+package cpu
+
+import (
+	"log/slog"
+	"runtime"
+
+	"thimble/internal/backend"
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/offheap"
+	"thimble/internal/quant"
+)
+
+// spareThreads let the server answer while every worker computes.
+const spareThreads = 2
+
+// Options configure a Device.
+type Options struct {
+	// Threads serve decode steps and BatchThreads prompts. One that is not positive takes the default.
+	Threads, BatchThreads int
+	// Plain uses no vector instructions.
+	Plain bool
+}
+
+// Device runs each step on a pool of threads, of which the caller is one.
+type Device struct {
+	kernels               kernel.Set
+	threads, batchThreads int
+	pool                  *pool
+	formats               map[quant.Type]*kernel.Format
+	scratch               map[scratchKey][]byte
+}
+
+// New starts the workers.
+func New(options Options) *Device {
+	d := &Device{kernels: kernel.Best(), formats: map[quant.Type]*kernel.Format{}, scratch: map[scratchKey][]byte{}}
+	if options.Plain {
+		d.kernels = kernel.Plain()
+	}
+	d.threads = usableThreads(options.Threads, defaultThreads())
+	d.batchThreads = usableThreads(options.BatchThreads, d.threads)
+	most := max(d.threads, d.batchThreads)
+	if runtime.GOMAXPROCS(0) < most+spareThreads {
+		runtime.GOMAXPROCS(most + spareThreads)
+	}
+	d.pool = newPool(most, d.kernels)
+	return d
+}
+
+func usableThreads(asked, fallback int) int {
+	switch {
+	case asked <= 0:
+		return fallback
+	case asked > processors:
+		slog.Warn("more threads than processors would only wait for each other, so fewer are used", "asked", asked, "used", processors)
+		return processors
+	}
+	return asked
+}
+
+// Describe names the device.
+func (*Device) Describe() backend.Description { return backend.Description{Name: "CPU", Host: true} }
+
+// Threads is the number of threads in a decode step.
+func (d *Device) Threads() int { return d.threads }
+
+// Kernels names the instruction set in use.
+func (d *Device) Kernels() string { return d.kernels.String() }
+
+// Alloc reserves host memory.
+func (*Device) Alloc(bytes int) (backend.Buffer, error) { return backend.AllocHost(bytes) }
+
+// Wait has nothing to wait for: Launch returns when its step is done.
+func (*Device) Wait() error { return nil }
+
+// Close stops the workers and frees their scratch memory.
+func (d *Device) Close() (err error) {
+	d.pool.close()
+	for key, data := range d.scratch {
+		if failure := offheap.Release(data); failure != nil {
+			err = failure
+		}
+		delete(d.scratch, key)
+	}
+	return err
+}
+
+func (d *Device) format(t quant.Type) *kernel.Format {
+	if d.formats[t] == nil {
+		d.formats[t] = kernel.NewFormat(t)
+	}
+	return d.formats[t]
+}

@@ -1,0 +1,157 @@
+package cpu
+
+import (
+	"math"
+
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+)
+
+// deltaChunk is how many rows pass over a strip of state while it is in the L1 cache.
+const deltaChunk = 32
+
+// deltaNet has a task for each key head of each sequence, with the value heads that read it.
+type deltaNet struct {
+	*program
+	*graph.DeltaNet
+	u, a, b, out         *value
+	taps, decays, biases []float32 // taps is [tap][channel]
+	windows, memories    []float32
+	logs                 []float32
+	task                 task
+}
+
+func (c *compiler) deltaNet(op *graph.DeltaNet, n graph.Node) {
+	state := func(s graph.State) []float32 { return offheap.Floats(c.memory.State(s).Host()) }
+	d := &deltaNet{
+		program: c.program, DeltaNet: op, u: c.value(n.In[0]), a: c.value(n.In[1]), b: c.value(n.In[2]), out: c.value(n.Out),
+		taps: kernel.Aligned[float32](op.Conv.Cols * op.Conv.Rows), decays: c.vector(op.Decay), biases: c.vector(op.StepBias),
+		windows: state(op.Window), memories: state(op.Memory), logs: state(op.Log),
+	}
+	for i, weight := range c.vector(op.Conv) {
+		d.taps[i%op.Conv.Cols*op.Conv.Rows+i/op.Conv.Cols] = weight
+	}
+	d.task = d.keyHead
+	c.stages = append(c.stages, d)
+}
+
+func (d *deltaNet) run() { d.pool.run(len(d.step.Seqs)*d.KeyHeads, d.task) }
+
+func (d *deltaNet) logRow(seq *graph.Seq, i int) (u, a, b []float32) {
+	row := d.logs[(seq.Slot*graph.MaxDraft+i)*d.Log.RowFloats:]
+	return row[:d.u.Width], row[d.u.Width:][:d.ValueHeads], row[d.u.Width+d.ValueHeads:][:d.ValueHeads]
+}
+
+// inputs counts a sequence's rows from the first that it replays. Before that lies the window, which has only u.
+func (d *deltaNet) inputs(seq *graph.Seq, i int) (u, a, b []float32) {
+	switch {
+	case i < 0:
+		return d.windows[(seq.Slot+1)*d.Window.Floats+i*d.u.Width:][:d.u.Width], nil, nil
+	case i < seq.Replay:
+		return d.logRow(seq, i)
+	}
+	row := seq.First + i - seq.Replay
+	return d.u.row(row), d.a.row(row), d.b.row(row)
+}
+
+// A task's channels are runs of HeadSize: the query, the key, then each value head. Run r starts at channel(r).
+func (d *deltaNet) runs() int                    { return 2 + d.ValueHeads/d.KeyHeads }
+func (d *deltaNet) channel(keyHead, run int) int { return (run*d.KeyHeads + keyHead) * d.HeadSize }
+
+func (d *deltaNet) keyHead(w *worker, index int) {
+	seq, head := &d.step.Seqs[index/d.KeyHeads], index%d.KeyHeads
+	total, width := seq.Replay+seq.Rows, d.runs()*d.HeadSize
+	room := w.room(deltaChunk*width + (d.HeadSize+1)*graph.StripWidth + 2*deltaChunk)
+	mixed := take(&room, deltaChunk*width)
+	for first := 0; first < total; {
+		count := min(deltaChunk, total-first)
+		if committed := total - seq.Drafts; first+count > committed && first+count < total { // drafts stay in one chunk
+			count = committed - first
+		}
+		for i := range count {
+			d.convolve(w, seq, head, first+i, mixed[i*width:][:width])
+		}
+		for run := 2; run < d.runs(); run++ {
+			d.advance(w, seq, head, run, span{first, count}, mixed, room)
+		}
+		first += count
+	}
+	d.remember(seq, head)
+}
+
+func (d *deltaNet) convolve(w *worker, seq *graph.Seq, head, i int, mixed []float32) {
+	const epsilon = 1e-6
+	w.pointers = resize(w.pointers, d.Conv.Cols)
+	for tap := range w.pointers {
+		u, _, _ := d.inputs(seq, i+tap+1-len(w.pointers))
+		w.pointers[tap] = &u[0]
+	}
+	for run := range d.runs() {
+		w.Convolve(mixed[run*d.HeadSize:][:d.HeadSize], w.pointers, d.taps, d.channel(head, run))
+	}
+	q, k := mixed[:d.HeadSize], mixed[d.HeadSize:][:d.HeadSize]
+	w.Blend(q, q, q, inverseRoot((w.SumOfSquares(q)+epsilon)*float32(d.HeadSize)), 0)
+	w.Blend(k, k, k, inverseRoot(w.SumOfSquares(k)+epsilon), 0)
+}
+
+// advance takes one value head through a chunk of rows. Drafts work on a copy of the state.
+func (d *deltaNet) advance(w *worker, seq *graph.Seq, keyHead, run int, rows span, mixed, room []float32) {
+	const columns = graph.StripWidth
+	size, head, committed := d.HeadSize, (run-2)*d.KeyHeads+keyHead, seq.Replay+seq.Rows-seq.Drafts
+	tentative, unused, decays, rates := take(&room, size*columns), take(&room, columns), take(&room, rows.count), take(&room, rows.count)
+	for i := range decays {
+		_, a, b := d.inputs(seq, rows.first+i)
+		decays[i], rates[i] = fade(d.decays[head]*softplus(a[head]+d.biases[head]), 0), kernel.Sigmoid(b[head])
+	}
+	step, memory := &w.delta, d.memories[seq.Slot*d.Memory.Floats+head*size*size:]
+	for column := 0; column < size; column += columns {
+		step.To = memory[column*size:][:size*columns]
+		if step.Ahead = kernel.Address(memory) + uintptr(4*(column+columns)*size); column+columns == size && run+1 < d.runs() {
+			step.Ahead = kernel.Address(memory[d.KeyHeads*size*size:])
+		}
+		for i := range rows.count {
+			if step.From = step.To; rows.first+i == committed {
+				step.To = tentative
+			}
+			x, out := mixed[i*d.runs()*size:], unused
+			if own := rows.first + i - seq.Replay; own >= 0 {
+				out = d.out.row(seq.First + own)[head*size+column:]
+			}
+			step.Query, step.Key, step.Value = x[:size], x[size:2*size], (*[columns]float32)(x[run*size+column:])
+			step.Out, step.Decay, step.Rate = (*[columns]float32)(out), decays[i], rates[i]
+			w.Delta(step)
+		}
+	}
+}
+
+// remember moves the task's part of the window up to the last committed row, and then logs the drafts.
+func (d *deltaNet) remember(seq *graph.Seq, keyHead int) {
+	committed := seq.Replay + seq.Rows - seq.Drafts
+	copyChannels := func(dst, src []float32) {
+		for run := range d.runs() {
+			first := d.channel(keyHead, run)
+			copy(dst[first:first+d.HeadSize], src[first:])
+		}
+	}
+	for i := 1 - d.Conv.Cols; i < 0; i++ {
+		dst, _, _ := d.inputs(seq, i)
+		src, _, _ := d.inputs(seq, committed+i)
+		copyChannels(dst, src)
+	}
+	for i := range seq.Drafts {
+		loggedU, loggedA, loggedB := d.logRow(seq, i)
+		u, a, b := d.inputs(seq, committed+i)
+		copyChannels(loggedU, u)
+		for head := keyHead; head < d.ValueHeads; head += d.KeyHeads {
+			loggedA[head], loggedB[head] = a[head], b[head]
+		}
+	}
+}
+
+func softplus(x float32) float32 {
+	if x > 20 {
+		return x
+	}
+	return float32(math.Log1p(math.Exp(float64(x))))
+}

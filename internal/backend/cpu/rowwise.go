@@ -1,0 +1,140 @@
+package cpu
+
+import (
+	"math"
+
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+// taskValues is the least element-wise work that is worth handing to another thread.
+const taskValues = 16 << 10
+
+// rowStage takes each row through several nodes while it is in the cache.
+type rowStage struct {
+	*program
+	domain  graph.Domain
+	steps   []task
+	values  int // written for each row
+	perTask int
+	task    task
+}
+
+func (c *compiler) eachRow(shape graph.Shape, do task) {
+	s, ok := lastStage[*rowStage](c)
+	if !ok || s.domain != shape.Rows {
+		s = &rowStage{program: c.program, domain: shape.Rows}
+		s.task = s.someRows
+		c.stages = append(c.stages, s)
+	}
+	s.steps, s.values = append(s.steps, do), s.values+shape.Width
+}
+
+func (s *rowStage) run() {
+	rows := s.rows(s.domain)
+	s.perTask = max(divideUp(taskValues, s.values), rows/(8*s.pool.threads()))
+	s.pool.run(divideUp(rows, s.perTask), s.task)
+}
+
+func (s *rowStage) someRows(w *worker, index int) {
+	for row := index * s.perTask; row < min((index+1)*s.perTask, s.rows(s.domain)); row++ {
+		for _, do := range s.steps {
+			do(w, row)
+		}
+	}
+}
+
+// rowFunction computes one row of a simple node's result. It is nil for other nodes.
+func (c *compiler) rowFunction(n graph.Node) task {
+	p, out := c.program, c.value(n.Out)
+	var in [2]*value
+	for i, v := range n.In[:min(2, len(n.In))] {
+		in[i] = c.value(v)
+	}
+	x, y := in[0], in[1]
+	switch op := n.Op.(type) {
+	case *graph.Embed:
+		table := c.matrix(op.Table)
+		return func(_ *worker, row int) {
+			quant.Decode(table.Type, out.row(row), table.Band(int(p.step.Tokens[row]), 1).Data)
+		}
+	case *graph.Select:
+		return func(_ *worker, row int) { copy(out.row(row), x.row(int(p.step.Outputs[row]))) }
+	case *graph.Norm:
+		weight := c.vector(op.Weight)
+		return func(w *worker, row int) { norm(w.Set, out.row(row), x.row(row), weight, op.Epsilon) }
+	case *graph.Add:
+		return func(w *worker, row int) { w.Blend(out.row(row), x.row(row), y.row(row), 1, 1) }
+	case *graph.Gate:
+		return func(w *worker, row int) { gate(w.Set, out.row(row), x.row(row), y.row(row), op.Activation) }
+	case *graph.Slice:
+		return func(_ *worker, row int) {
+			for run := range out.Width / op.Width {
+				copy(out.row(row)[run*op.Width:][:op.Width], x.row(row)[run*op.Group+op.Offset:])
+			}
+		}
+	case *graph.Concat:
+		return func(_ *worker, row int) { copy(out.row(row)[copy(out.row(row), x.row(row)):], y.row(row)) }
+	case *graph.Route:
+		return func(_ *worker, row int) { route(out.row(row), x.row(row)) }
+	}
+	return nil
+}
+
+func (c *compiler) addBias(bias *graph.Weight, v graph.Value) {
+	x, values := c.value(v), c.vector(bias)
+	c.eachRow(x.Shape, func(w *worker, row int) { w.Blend(x.row(row), x.row(row), values, 1, 1) })
+}
+
+func inverseRoot(x float32) float32 { return float32(1 / math.Sqrt(float64(x))) }
+
+func norm(k kernel.Set, dst, x, weight []float32, epsilon float32) {
+	for size := len(weight); len(x) > 0; dst, x = dst[size:], x[size:] {
+		k.ScaleBy(dst[:size], x, weight, inverseRoot(k.SumOfSquares(x[:size])/float32(size)+epsilon))
+	}
+}
+
+func gate(k kernel.Set, dst, x, gates []float32, activation graph.Activation) {
+	switch {
+	case len(gates) == 1:
+		factor := kernel.Sigmoid(gates[0])
+		if activation == graph.SiLU {
+			factor *= gates[0]
+		}
+		k.Blend(dst, x, x, factor, 0)
+	case activation == graph.SiLU:
+		k.GateSiLU(dst, x, gates, 1)
+	default:
+		k.GateSigmoid(dst, x, gates, 1)
+	}
+}
+
+// largest fills indices and values with the best of x, in order, the lowest index on a tie.
+// The indices are distinct and in range even if x holds NaNs.
+func largest(indices, values, x []float32) {
+	last := len(values) - 1
+	for i, v := range x {
+		if i > last && !(v > values[last]) {
+			continue
+		}
+		at := min(i, last)
+		for ; at > 0 && v > values[at-1]; at-- {
+			indices[at], values[at] = indices[at-1], values[at-1]
+		}
+		indices[at], values[at] = float32(i), v
+	}
+}
+
+func route(dst, logits []float32) {
+	weights := dst[len(dst)/2:]
+	largest(dst, weights, logits)
+	top, sum := weights[0], float32(0)
+	for i, logit := range weights {
+		weights[i] = float32(math.Exp(float64(logit - top)))
+		sum += weights[i]
+	}
+	for i := range weights {
+		weights[i] /= sum
+	}
+}

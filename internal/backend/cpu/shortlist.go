@@ -1,0 +1,33 @@
+package cpu
+
+import (
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+)
+
+func (c *compiler) shortlist(op *graph.Shortlist, n graph.Node) {
+	exact := c.matrix(op.Exact)
+	c.linear(op.Coarse, n.In[0], n.Out)
+	x, out := c.operand(n.In[0], exact), c.value(n.Out)
+	gathered := make([][]byte, c.maxRows(out.Rows))
+	c.eachRow(out.Shape, func(w *worker, row int) {
+		room, logits := w.room(2*op.Keep), out.row(row)
+		tokens, scores := take(&room, op.Keep), take(&room, op.Keep)
+		largest(tokens, scores, logits)
+		gathered[row] = gathered[row][:0]
+		for _, token := range tokens {
+			gathered[row] = append(gathered[row], exact.Band(int(token), 1).Data...)
+		}
+		w.rows = append(w.rows[:0], x.input(row, scores))
+		w.product = kernel.Product{Matrix: exact.Matrix(gathered[row], exact.Cols), Inputs: w.rows}
+		w.Multiply(&w.product)
+
+		logits[0] = minusInfinity
+		for filled := 1; filled < len(logits); {
+			filled += copy(logits[filled:], logits[:min(filled, 1024)])
+		}
+		for i, token := range tokens {
+			logits[int(token)] = scores[i]
+		}
+	})
+}

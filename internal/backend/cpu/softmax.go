@@ -1,0 +1,67 @@
+package cpu
+
+import (
+	"math"
+
+	"thimble/internal/backend/cpu/kernel"
+)
+
+var minusInfinity = float32(math.Inf(-1))
+
+// summary is an unfinished softmax for each query: the top score, the sum of exp(score - top), and the values under those weights.
+type summary struct{ tops, weights, sums []float32 }
+
+func (s summary) reset() {
+	for i := range s.tops {
+		s.tops[i] = minusInfinity
+	}
+	clear(s.weights)
+	clear(s.sums)
+}
+
+func (s summary) sumsOf(query int) []float32 {
+	size := len(s.sums) / len(s.tops)
+	return s.sums[query*size:][:size]
+}
+
+// fade is the factor that brings sums from under one top score to under a higher one.
+func fade(from, to float32) float32 {
+	const negligible = -60
+	switch {
+	case from == to:
+		return 1
+	case from-to < negligible:
+		return 0
+	}
+	return float32(math.Exp(float64(from - to)))
+}
+
+// absorb turns a page's scores into weights, of which only the first visible count.
+func (s summary) absorb(k kernel.Set, query int, scores []float32, visible int) {
+	if visible <= 0 {
+		clear(scores)
+		return
+	}
+	for i := visible; i < len(scores); i++ {
+		scores[i] = minusInfinity
+	}
+	top, weight := k.Exponentiate(scores, s.tops[query])
+	if factor := fade(s.tops[query], top); factor != 1 && s.weights[query] != 0 {
+		sums := s.sumsOf(query)
+		k.Blend(sums, sums, sums, factor, 0)
+		s.weights[query] *= factor
+	}
+	s.tops[query], s.weights[query] = top, s.weights[query]+weight
+}
+
+func (s summary) join(k kernel.Set, other summary) {
+	for query, weight := range other.weights {
+		if weight == 0 { // the span lies after this query
+			continue
+		}
+		top := max(s.tops[query], other.tops[query])
+		own, theirs := fade(s.tops[query], top), fade(other.tops[query], top)
+		k.Blend(s.sumsOf(query), s.sumsOf(query), other.sumsOf(query), own, theirs)
+		s.tops[query], s.weights[query] = top, own*s.weights[query]+theirs*weight
+	}
+}
