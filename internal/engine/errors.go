@@ -9,6 +9,7 @@ import (
 var (
 	ErrQueueFull  = errors.New("too many requests are waiting; try again shortly")
 	ErrClosed     = errors.New("the server is shutting down")
+	ErrStalled    = errors.New("the model has made no progress")
 	ErrNoSavePath = errors.New("slot files need a folder; start the server with --slot-save-path")
 )
 

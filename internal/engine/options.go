@@ -24,7 +24,6 @@ type Runner interface {
 	PageBytes() int
 	ReadPage(page int32, dst []byte) error
 	WritePage(page int32, src []byte) error
-	CopyPage(dst, src int32) error
 	DiscardPage(page int32) error
 
 	StateBytes() int
@@ -51,8 +50,10 @@ type Options struct {
 	Batch int
 	// MaxQueue is how many requests may wait for a slot.
 	MaxQueue int
-	// CacheBytes is the prompt cache's budget in host memory. With 0, only what the slots and the pool still hold is reused.
+	// CacheBytes is the prompt cache's budget in host memory. With 0, only each slot's last conversation is reused.
 	CacheBytes int
+	// WeightBytes is the size of the mapped weights, which AutoCache leaves room for.
+	WeightBytes int
 	// Identity tells the state of this model and these settings from any other's.
 	Identity [32]byte
 	// SavePath is the folder that keeps the prompt cache and slot files; empty keeps nothing on disk.

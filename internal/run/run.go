@@ -77,9 +77,6 @@ func (r *Runner) build(p *plan.Plan, devices []backend.Device, weights Weights) 
 			r.slots.add(d.states[state.State].Buffer, state.UnitBytes())
 		}
 	}
-	if r.pages.scratch, err = r.staging.reserve(r.pages.largest); err != nil {
-		return err
-	}
 	if r.trunk, err = r.compile(p, p.Trunk); err != nil || p.Draft == nil {
 		return err
 	}

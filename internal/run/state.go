@@ -8,11 +8,10 @@ import (
 
 // units are the pages of all caches, or the slots of all recurrent state. A unit has a piece in each buffer.
 type units struct {
-	kind           string
-	count          int
-	pieces         []piece
-	bytes, largest int
-	scratch        []byte
+	kind   string
+	count  int
+	pieces []piece
+	bytes  int
 }
 
 type piece struct {
@@ -22,7 +21,7 @@ type piece struct {
 
 func (u *units) add(buffer backend.Buffer, bytes int) {
 	u.pieces = append(u.pieces, piece{buffer, bytes})
-	u.bytes, u.largest = u.bytes+bytes, max(u.largest, bytes)
+	u.bytes += bytes
 }
 
 func (u *units) check(index int) error {
@@ -72,25 +71,6 @@ func (r *Runner) ReadPage(page int32, dst []byte) error {
 // WritePage restores what ReadPage gave.
 func (r *Runner) WritePage(page int32, src []byte) error {
 	return r.pages.move(int(page), src, backend.Buffer.Upload)
-}
-
-// CopyPage makes dst equal to src.
-func (r *Runner) CopyPage(dst, src int32) error {
-	for _, page := range [...]int32{dst, src} {
-		if err := r.pages.check(int(page)); err != nil {
-			return err
-		}
-	}
-	for _, p := range r.pages.pieces {
-		data := r.pages.scratch[:p.bytes]
-		if err := p.buffer.Download(int(src)*p.bytes, data); err != nil {
-			return err
-		}
-		if err := p.buffer.Upload(int(dst)*p.bytes, data); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // DiscardPage zeroes a page and gives its memory back.

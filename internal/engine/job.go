@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"thimble/internal/engine/draft"
+	"thimble/internal/engine/prefix"
+	"thimble/internal/sample"
+	"thimble/internal/tokenizer"
+)
+
+// job is a request on its way. It outlives its slot if it is parked.
+type job struct {
+	Request
+	ctx    context.Context
+	stream *Stream
+	task   int // 0 until it first gets a slot
+
+	tokens  []int32 // the prompt and the reply so far
+	sampler *sample.Sampler
+	text    *tokenizer.Stream
+	matcher draft.Matcher
+	chain   draft.Chain
+	result  Result
+	// over says that the reply is complete, or that err ended it.
+	over bool
+	err  error
+
+	began, firstToken time.Time
+
+	slot  int
+	lease *prefix.Lease
+	stops []prefix.Stop
+	// computed positions are in the trunk's cache. The last replay of them are not yet in its recurrent state.
+	computed, replay int
+	lastCheckpoint   int
+	// hidden has the trunk's states from just before the first position that the head's cache lacks, up to computed.
+	hidden []float32
+
+	// Its place in the current step.
+	firstRow, rows, firstOutput int
+}
+
+func (j *job) start(e *Engine, task int, odds draft.Odds) {
+	if room := e.options.ContextPerSlot - len(j.Prompt); j.MaxTokens < 0 || j.MaxTokens > room {
+		j.MaxTokens, j.result.Finish = room, FinishContext
+	} else {
+		j.result.Finish = FinishLength
+	}
+	j.task, j.began, j.chain.Odds = task, time.Now(), odds
+	j.tokens = append(make([]int32, 0, len(j.Prompt)+min(j.MaxTokens, 4096)), j.Prompt...)
+	j.sampler, j.text = sample.New(j.Sampling, e.limits.Vocabulary, j.Prompt), tokenizer.NewStream(j.Stop)
+	if j.IgnoreEOS {
+		j.sampler.Ban(e.vocabulary.EndTokens())
+	}
+}
+
+// known is the tokens that a slot must hold before the job can go on.
+func (j *job) known() []int32 {
+	if j.task == 0 {
+		return j.Prompt
+	}
+	return j.tokens
+}
+
+// decoding says that only the newest token of the reply is left to compute.
+func (j *job) decoding() bool { return j.result.GeneratedTokens > 0 && j.computed == len(j.tokens)-1 }
+
+// emit samples the reply's next token.
+func (j *job) emit(logits []float32, vocabulary Vocabulary) int32 {
+	id, err := j.sampler.Sample(logits)
+	if err != nil {
+		j.over, j.err = true, err
+		return -1
+	}
+	j.sampler.Accept(id)
+	j.tokens = append(j.tokens, id)
+	token := Token{ID: id}
+	if j.Logprobs {
+		token.Logprob, token.Top = sample.Logprobs(logits, id, j.TopLogprobs)
+	}
+	if vocabulary.IsEnd(id) {
+		j.over, j.result.Finish = true, FinishEOS
+	} else if token.Text, j.result.StopString, j.over = j.text.Push(vocabulary.Piece(id)); j.over {
+		j.result.Finish = FinishStopString
+	}
+	j.result.GeneratedTokens++
+	j.over = j.over || j.result.GeneratedTokens == j.MaxTokens
+	j.stream.addToken(token)
+	return id
+}
+
+func (j *job) reportProgress() {
+	if j.firstToken.IsZero() {
+		j.stream.add(Event{Progress: &Progress{Total: len(j.Prompt), Cached: j.result.CachedTokens, Processed: j.computed, Elapsed: time.Since(j.began)}})
+	}
+}
+
+// conclude sends the last event.
+func (j *job) conclude() {
+	if j.err != nil {
+		j.stream.fail(j.err)
+		return
+	}
+	r := j.result
+	r.Text, r.Slot, r.PromptTokens = j.text.Flush(), j.slot, len(j.Prompt)-r.CachedTokens
+	r.PromptTime, r.GenerateTime = j.firstToken.Sub(j.began), time.Since(j.firstToken)
+	j.stream.add(Event{Result: &r})
+	j.stream.notify()
+}

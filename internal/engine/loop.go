@@ -1,0 +1,210 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"thimble/internal/engine/draft"
+	"thimble/internal/engine/prefix"
+	"thimble/internal/graph"
+)
+
+// saveAfter is how long the engine is idle before it starts writing the prompt cache to disk.
+const saveAfter = time.Second
+
+// loop is all that only the engine's goroutine touches.
+type loop struct {
+	*Engine
+	runner Runner
+	tree   *prefix.Tree
+	err    error
+
+	queue   []*job // parked jobs first
+	running []*job // oldest first
+	pending []*chore
+	tasks   int
+
+	costs *draft.Costs
+	odds  draft.Odds // what the last request learned
+	steps int
+	// rowTime is what a prompt's row took of late.
+	rowTime time.Duration
+
+	step, side                   graph.Step
+	decoders, readers, following []*job
+	chains                       []*draft.Chain
+}
+
+func (l *loop) ok(err error) bool {
+	l.err = cmp.Or(l.err, l.tree.Err(), err)
+	return l.err == nil
+}
+
+func (l *loop) run() {
+	defer close(l.done)
+	defer l.tree.Close()
+	for l.collect() && l.ok(nil) {
+		l.dropCancelled()
+		l.doChores()
+		if l.admit(); len(l.running) == 0 {
+			l.idle()
+			continue
+		}
+		l.setStepping(true)
+		l.advance()
+		l.setStepping(false)
+	}
+	l.shutDown()
+}
+
+// collect takes what has arrived, and reports false once the engine is closing.
+func (l *loop) collect() bool {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.queue, l.pending = append(l.queue, l.arrivals...), append(l.pending, l.chores...)
+	l.arrivals, l.chores = nil, nil
+	return !l.closing
+}
+
+func (l *loop) idle() {
+	l.costs.Interrupt()
+	select {
+	case <-l.wake:
+		return
+	case <-time.After(saveAfter):
+	}
+	for len(l.wake) == 0 && l.tree.SaveOne() {
+	}
+	<-l.wake
+}
+
+func (l *loop) shutDown() {
+	cause := ErrClosed
+	if l.err != nil {
+		cause = fmt.Errorf("the engine failed: %w", l.err)
+		l.options.Log.Error("the engine failed, and must be restarted", "error", l.err)
+		l.mutex.Lock()
+		l.failure = cause
+		l.mutex.Unlock()
+	}
+	l.collect()
+	for _, j := range slices.Concat(l.running, l.queue) {
+		j.stream.fail(cause)
+	}
+	for _, c := range l.pending {
+		c.done <- cause
+	}
+	for len(l.running) > 0 && l.err == nil {
+		l.vacate(l.running[0])
+	}
+	if l.options.SavePath != "" && l.err == nil {
+		l.options.Log.Info("saving the prompt cache", "folder", l.options.SavePath)
+		for l.tree.SaveOne() {
+		}
+	}
+}
+
+func (l *loop) dropCancelled() {
+	for i := len(l.queue) - 1; i >= 0; i-- {
+		if j := l.queue[i]; j.ctx.Err() != nil {
+			l.dequeue(i)
+			j.stream.fail(j.ctx.Err())
+		}
+	}
+	for i := len(l.running) - 1; i >= 0; i-- {
+		if j := l.running[i]; j.ctx.Err() != nil {
+			l.vacate(j)
+			j.stream.fail(j.ctx.Err())
+		}
+	}
+}
+
+func (l *loop) dequeue(i int) {
+	if l.queue[i].task == 0 {
+		l.mutex.Lock()
+		l.waiting--
+		l.mutex.Unlock()
+	}
+	l.queue = slices.Delete(l.queue, i, i+1)
+}
+
+func (l *loop) busy(slot int) bool {
+	return slices.ContainsFunc(l.running, func(j *job) bool { return j.slot == slot })
+}
+
+// admit goes in order of arrival. A request that waits for its own slot lets others pass; one that waits for pages does not.
+func (l *loop) admit() {
+	for i := 0; i < len(l.queue) && len(l.running) < l.limits.Slots && l.ok(nil); {
+		j := l.queue[i]
+		if j.Slot != AnySlot && l.busy(j.Slot) {
+			i++
+			continue
+		}
+		if l.tree.Need(j.known(), j.NoCache) > l.tree.Room() {
+			return
+		}
+		var idle []int
+		for slot := range l.limits.Slots {
+			if !l.busy(slot) && (j.Slot == AnySlot || j.Slot == slot) {
+				idle = append(idle, slot)
+			}
+		}
+		l.dequeue(i)
+		l.seat(j, l.tree.ChooseSlot(j.known(), idle))
+	}
+}
+
+// seat resumes a job from as much as the cache has, and reserves the pages of all its tokens.
+func (l *loop) seat(j *job, slot int) {
+	first := j.task == 0
+	if first {
+		l.tasks++
+		j.start(l.Engine, l.tasks, l.odds)
+	}
+	j.slot, j.replay = slot, 0
+	j.lease = l.tree.Acquire(j.tokens, slot, j.NoCache, func(checkpoint []byte) error { return l.restore(j, checkpoint) })
+	if j.computed, j.lastCheckpoint = j.lease.Length, j.lease.Length; j.computed == 0 {
+		l.ok(l.restore(j, nil))
+	}
+	l.tree.Reserve(j.lease, len(j.tokens))
+	if j.stops = nil; l.checkpoints(j) {
+		j.stops = prefix.Stops(len(j.tokens), j.computed, j.lease.Common, j.Boundaries, l.spacing(j), l.options.Batch)
+	}
+	l.running = append(l.running, j)
+	if first {
+		j.result.CachedTokens = j.computed
+		j.reportProgress()
+		j.stream.notify()
+		if j.lease.Common > 0 {
+			l.options.Log.Info("prompt cache", "slot", slot, "prompt", len(j.Prompt), "diverged_at", j.lease.Common, "reused", j.computed)
+		}
+	}
+	l.publish(j, true)
+}
+
+// vacate frees a job's slot, and leaves what it computed in the cache.
+func (l *loop) vacate(j *job) {
+	if !j.NoCache && j.err == nil {
+		l.checkpoint(j, false)
+	}
+	l.tree.Release(j.lease, l.spacing(j))
+	l.running = slices.DeleteFunc(l.running, func(other *job) bool { return other == j })
+	l.odds = j.chain.Odds
+	l.publish(j, false)
+}
+
+// makeRoom finds a page for each job's next token. If the pool is full, the youngest jobs wait until it is not.
+func (l *loop) makeRoom() {
+	for i := 0; i < len(l.running) && l.ok(nil); {
+		if j := l.running[i]; l.tree.Reserve(j.lease, len(j.tokens)) {
+			i++
+			continue
+		}
+		youngest := l.running[len(l.running)-1]
+		l.options.Log.Info("the context is full, so a request waits for the others", "slot", youngest.slot, "tokens", len(youngest.tokens))
+		l.vacate(youngest)
+		l.queue = slices.Insert(l.queue, 0, youngest)
+	}
+}

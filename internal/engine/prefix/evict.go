@@ -1,0 +1,264 @@
+package prefix
+
+import (
+	"cmp"
+	"slices"
+
+	"thimble/internal/offheap"
+	"thimble/internal/state"
+)
+
+// heldCheckpoints of each slot outlive any budget: the end of its last prompt and that of the reply.
+const heldCheckpoints = 2
+
+func (t *Tree) freePage(page int32) {
+	t.check(t.pool.DiscardPage(page))
+	t.free = append(t.free, page)
+}
+
+// takePage needs Room. If no page is free, it moves the stalest to RAM.
+func (t *Tree) takePage() int32 {
+	if last := len(t.free) - 1; last >= 0 {
+		page := t.free[last]
+		t.free = t.free[:last]
+		return page
+	}
+	var victim *node
+	t.root.walk(func(n *node) {
+		if n.page != noPage && n.pins == 0 && (victim == nil || byStaleness(n, victim) < 0) {
+			victim = n
+		}
+	})
+	if !t.check(errorUnless(victim != nil)) {
+		return 0
+	}
+	page := victim.page
+	var err error
+	if victim.ram, err = offheap.Reserve(t.PageBytes); t.check(err) {
+		t.check(t.pool.ReadPage(page, victim.ram))
+	}
+	victim.page = noPage
+	t.trim()
+	return page
+}
+
+// byStaleness puts a conversation's last pages before its first, without which they are of no use.
+func byStaleness(a, b *node) int { return cmp.Or(a.lastUsed-b.lastUsed, b.start-a.start) }
+
+func (t *Tree) bringToPool(n *node) bool {
+	page := t.takePage()
+	data := t.read(n)
+	if data == nil || !t.check(t.pool.WritePage(page, data)) {
+		t.freePage(page)
+		return false
+	}
+	n.page = page
+	t.freeRAM(&n.copies)
+	return true
+}
+
+// remove drops a node and all below it, none of which is pinned, from every place.
+func (t *Tree) remove(n *node) {
+	for len(n.children) > 0 {
+		t.remove(n.children[0])
+	}
+	for len(n.checkpoints) > 0 {
+		t.removeCheckpoint(n.checkpoints[0])
+	}
+	if n.onDisk {
+		t.store.Delete(n.record())
+	}
+	if t.freeRAM(&n.copies); n.page != noPage {
+		t.freePage(n.page)
+	}
+	for slot, h := range t.holders {
+		if h.tip == n {
+			t.holders[slot].tip, t.holders[slot].length = n.parent, n.start
+		}
+	}
+	n.parent.children = slices.DeleteFunc(n.parent.children, func(other *node) bool { return other == n })
+	n.page, n.onDisk = noPage, false
+}
+
+func (t *Tree) removeCheckpoint(c *checkpoint) {
+	if c.onDisk {
+		t.store.Delete(c.record())
+	}
+	t.freeRAM(&c.copies)
+	c.onDisk = false
+	c.node.checkpoints = slices.DeleteFunc(c.node.checkpoints, func(other *checkpoint) bool { return other == c })
+}
+
+// tier is RAM or the disk, as eviction sees it.
+type tier struct {
+	page       func(*node) bool // it could be evicted from there
+	checkpoint func(*checkpoint) bool
+	// anchors says that a checkpoint gives the pages before it a reason to be there.
+	anchors func(*checkpoint) bool
+}
+
+// survey is what a tier could give up.
+type survey struct {
+	pages, orphans []*node
+	cheapest       *checkpoint
+	worth          float64
+}
+
+// victims are pages that no checkpoint needs, or else the checkpoint that saves the least work, or else any pages.
+func (t *Tree) victims(in tier) ([]*node, *checkpoint) {
+	var s survey
+	t.survey(&s, in, t.root, 0)
+	if len(s.orphans) == 0 && s.cheapest != nil {
+		return nil, s.cheapest
+	}
+	if len(s.orphans) > 0 {
+		s.pages = s.orphans
+	}
+	slices.SortFunc(s.pages, byStaleness)
+	return s.pages, nil
+}
+
+// survey is told the position of the last checkpoint before n, and returns that of the first in or after it, or 0.
+// A checkpoint's worth is the gap before it times the stretch in which an edit would resume from it, so thinning is even.
+func (t *Tree) survey(s *survey, in tier, n *node, before int) (next int) {
+	var own []*checkpoint
+	positions := []int{before}
+	for _, c := range n.checkpoints {
+		if in.anchors(c) {
+			own, positions = append(own, c), append(positions, c.position)
+		}
+	}
+	for _, child := range n.children {
+		next = max(next, t.survey(s, in, child, positions[len(own)]))
+	}
+	for i, c := range slices.Backward(own) {
+		reach := next - c.position
+		if next == 0 || c.precious() {
+			reach = max(next, c.position)
+		}
+		age := float64(1 + t.clock - max(n.lastUsed, c.lastResumed))
+		if worth := float64(c.position-positions[i]) * float64(reach) / (age * age); in.checkpoint(c) && (s.cheapest == nil || worth < s.worth) {
+			s.cheapest, s.worth = c, worth
+		}
+		next = c.position
+	}
+	if n.parent != nil && in.page(n) {
+		if s.pages = append(s.pages, n); next == 0 {
+			s.orphans = append(s.orphans, n)
+		}
+	}
+	return next
+}
+
+// ram also returns the bytes that count against the budget.
+func (t *Tree) ram() (tier, int) {
+	heldPages, heldStates := map[*node]bool{}, map[*checkpoint]bool{}
+	for _, h := range t.holders {
+		for _, n := range h.tip.path() {
+			heldPages[n] = true
+		}
+		list := h.checkpoints()
+		for _, c := range list[max(0, len(list)-heldCheckpoints):] {
+			heldStates[c] = true
+		}
+	}
+	in := tier{
+		page:       func(n *node) bool { return n.pins == 0 && (n.ram != nil || n.page != noPage && !heldPages[n]) },
+		checkpoint: func(c *checkpoint) bool { return !heldStates[c] },
+		anchors:    func(c *checkpoint) bool { return c.ram != nil },
+	}
+	used := 0
+	t.root.walk(func(n *node) {
+		if in.page(n) {
+			used += t.PageBytes
+		}
+		for _, c := range n.checkpoints {
+			used += len(c.ram)
+		}
+	})
+	return in, used
+}
+
+// Used is the number of bytes that count against the budget.
+func (t *Tree) Used() int {
+	_, used := t.ram()
+	return used
+}
+
+// trim moves things to disk, or drops them, until the budget holds.
+func (t *Tree) trim() {
+	for t.err == nil {
+		in, used := t.ram()
+		if used <= t.Budget {
+			return
+		}
+		pages, c := t.victims(in)
+		if c != nil {
+			if t.offerCheckpoint(c); c.onDisk {
+				t.freeRAM(&c.copies)
+			} else {
+				t.removeCheckpoint(c)
+			}
+		} else if len(pages) == 0 {
+			return
+		}
+		for _, n := range pages[:min(len(pages), (used-t.Budget-1)/max(1, t.PageBytes)+1)] {
+			t.evictPage(n)
+		}
+	}
+}
+
+func (t *Tree) evictPage(n *node) {
+	if n.page == noPage && n.ram == nil { // it went with its parent
+		return
+	}
+	if t.leadsAnywhere(n) {
+		t.offerPage(n)
+	}
+	if !n.onDisk {
+		t.remove(n)
+		return
+	}
+	if t.freeRAM(&n.copies); n.page != noPage {
+		t.freePage(n.page)
+		n.page = noPage
+	}
+}
+
+// leadsAnywhere reports whether work could resume in or after a node.
+func (t *Tree) leadsAnywhere(n *node) bool {
+	return t.CheckpointBytes == 0 || len(n.checkpoints) > 0 || slices.ContainsFunc(n.children, t.leadsAnywhere)
+}
+
+// makeRoomOnDisk reports whether a record now fits. It spares the pages up to the node that the record belongs to.
+func (t *Tree) makeRoomOnDisk(kind state.Kind, owner *node) bool {
+	if t.store.Excess(t.store.Size(kind)) <= 0 {
+		return true
+	}
+	spared := map[*node]bool{}
+	for _, n := range owner.path() {
+		spared[n] = true
+	}
+	in := tier{
+		page:       func(n *node) bool { return n.onDisk && !spared[n] && (n.pins == 0 || n.page != noPage) },
+		checkpoint: func(c *checkpoint) bool { return c.onDisk },
+		anchors:    func(c *checkpoint) bool { return c.onDisk || !c.offered },
+	}
+	for t.store.Excess(t.store.Size(kind)) > 0 {
+		switch pages, c := t.victims(in); {
+		case c != nil && c.ram == nil:
+			t.removeCheckpoint(c)
+		case c != nil:
+			t.store.Delete(c.record())
+			c.onDisk, c.offered = false, true
+		case len(pages) == 0:
+			return false
+		case pages[0].page == noPage && pages[0].ram == nil:
+			t.remove(pages[0])
+		default:
+			t.store.Delete(pages[0].record())
+			pages[0].onDisk, pages[0].offered = false, true
+		}
+	}
+	return true
+}

@@ -1,0 +1,265 @@
+package prefix
+
+import (
+	"errors"
+	"slices"
+
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+)
+
+// Lease is a running request's pages.
+type Lease struct {
+	// Pages is its page table.
+	Pages []int32
+	// Length positions are in the tree. When the lease began, Common tokens of the prompt were.
+	Length, Common int
+
+	slot    int
+	root    *node   // its own, if it is private
+	nodes   []*node // for the first of Pages
+	started int
+}
+
+// Acquire pins as much of a prompt as can be reused, which must fit (see Need), and hands the checkpoint there to resume.
+// A private lease reuses nothing and leaves nothing behind.
+func (t *Tree) Acquire(prompt []int32, slot int, private bool, resume func(checkpoint []byte) error) *Lease {
+	t.clock++
+	for {
+		l := &Lease{slot: slot, root: t.root, started: t.clock}
+		if private {
+			l.root = newRoot(t.Identity)
+			return l
+		}
+		m := t.find(prompt)
+		if l.Common = m.common; t.load(l, m, prompt, resume) || t.err != nil {
+			t.hold(l)
+			t.trim()
+			return l
+		}
+		t.unpin(l) // what was damaged has left the tree
+	}
+}
+
+func (t *Tree) load(l *Lease, m match, prompt []int32, resume func([]byte) error) bool {
+	if c := m.checkpoint; c != nil {
+		if !t.fetch(c) || !t.check(resume(c.ram)) {
+			return false
+		}
+		c.resumes, c.lastResumed, c.offered = c.resumes+1, t.clock, false
+	}
+	// A page that is only partly reused is copied, and first, because making room may evict it.
+	var partial []byte
+	if m.length%graph.PageTokens != 0 {
+		if partial = slices.Clone(t.read(m.node)); partial == nil {
+			return false
+		}
+	}
+	for _, n := range m.shared() {
+		t.pin(l, n)
+	}
+	for i, n := range l.nodes {
+		if n.page == noPage && !t.bringToPool(n) {
+			t.unpinFrom(l, i)
+			t.remove(n)
+			return false
+		}
+		l.Pages = append(l.Pages, n.page)
+	}
+	if l.Length = len(l.nodes) * graph.PageTokens; partial != nil {
+		if !t.check(errorUnless(t.Reserve(l, m.length))) {
+			return false
+		}
+		t.check(t.pool.WritePage(l.Pages[len(l.nodes)], partial))
+		t.Extend(l, prompt[:m.length])
+	}
+	return true
+}
+
+func errorUnless(fits bool) error {
+	if fits {
+		return nil
+	}
+	return errors.New("the pool has no page for a request that was admitted")
+}
+
+func (t *Tree) pin(l *Lease, n *node) {
+	if n.pins++; n.pins == 1 {
+		t.pinned++
+	}
+	n.lastUsed, n.offered, l.nodes = t.clock, false, append(l.nodes, n)
+}
+
+func (t *Tree) unpinFrom(l *Lease, first int) {
+	for _, n := range l.nodes[first:] {
+		if n.pins--; n.pins == 0 {
+			t.pinned--
+		}
+		n.lastUsed = t.clock
+	}
+	l.nodes = l.nodes[:first]
+}
+
+func (t *Tree) unpin(l *Lease) {
+	for _, page := range l.Pages[min(len(l.nodes), len(l.Pages)):] {
+		t.pinned--
+		t.freePage(page)
+	}
+	t.unpinFrom(l, 0)
+	l.Pages = nil
+}
+
+func (l *Lease) tip() *node {
+	if len(l.nodes) == 0 {
+		return l.root
+	}
+	return l.nodes[len(l.nodes)-1]
+}
+
+func (t *Tree) hold(l *Lease) {
+	if l.root == t.root {
+		t.holders[l.slot] = holder{l.tip(), l.Length, t.clock}
+	}
+}
+
+// Reserve gives the lease pages for the positions, or reports false if other leases have too many.
+func (t *Tree) Reserve(l *Lease, positions int) bool {
+	missing := PagesFor(positions) - len(l.Pages)
+	if missing > t.Room() {
+		return false
+	}
+	for range missing {
+		l.Pages = append(l.Pages, t.takePage())
+		t.pinned++
+	}
+	return true
+}
+
+// Extend offers the lease's pages to others, up to the end of tokens, all of which have been computed.
+// It may swap one of Pages for an equal one.
+func (t *Tree) Extend(l *Lease, tokens []int32) {
+	for l.Length < len(tokens) {
+		n := l.tip()
+		if l.Length%graph.PageTokens == 0 {
+			n = n.addChild(nil)
+			n.page = l.Pages[len(l.nodes)]
+			t.pinned-- // the pin counts it from here on
+			t.pin(l, n)
+		}
+		n.tokens = append(n.tokens, tokens[l.Length:min(len(tokens), n.start+graph.PageTokens)]...)
+		if l.Length = n.end(); n.full() {
+			t.dedupe(l)
+		}
+	}
+	t.hold(l)
+}
+
+// dedupe merges the lease's last node, which will not grow, with the siblings that repeat it or its start.
+func (t *Tree) dedupe(l *Lease) {
+	own := l.tip()
+	for _, other := range slices.Clone(own.parent.children) {
+		common := commonLength(own.tokens, other.tokens)
+		growing := other.pins > 0 && !other.full()
+		switch {
+		case other == own, growing:
+		case common == len(own.tokens) && (other.page != noPage || common == len(other.tokens)):
+			if other.page == noPage {
+				other.page, own.page = own.page, noPage
+				t.freeRAM(&other.copies)
+			}
+			t.unpinFrom(l, len(l.nodes)-1)
+			t.pin(l, other)
+			l.Pages[len(l.nodes)-1] = other.page
+			t.merge(own, other)
+			return
+		case common == len(other.tokens):
+			t.merge(other, own)
+		}
+	}
+}
+
+// merge removes a leaf whose tokens start those of another node.
+func (t *Tree) merge(leaf, into *node) {
+	for _, c := range leaf.checkpoints {
+		if into.attach(c) {
+			continue
+		}
+		kept := into.checkpoints[slices.IndexFunc(into.checkpoints, func(other *checkpoint) bool { return other.position == c.position })]
+		if kept.onDisk = kept.onDisk || c.onDisk; kept.ram == nil {
+			kept.ram, c.ram = c.ram, nil
+		}
+		t.freeRAM(&c.copies)
+	}
+	leaf.checkpoints = nil
+	for slot := range t.holders {
+		if t.holders[slot].tip == leaf {
+			t.holders[slot].tip = into
+		}
+	}
+	t.remove(leaf)
+}
+
+// Checkpoint keeps the state at the lease's Length, which fill writes.
+func (t *Tree) Checkpoint(l *Lease, landmark bool, fill func([]byte) error) {
+	if t.CheckpointBytes == 0 || l.root != t.root || l.Length == 0 {
+		return
+	}
+	c, tip := &checkpoint{position: l.Length, landmark: landmark, made: t.clock}, l.tip()
+	for _, n := range tip.parent.children { // a page that was copied left its checkpoints with the original
+		if commonLength(n.tokens, tip.tokens) >= l.Length-n.start && n != tip {
+			if i := slices.IndexFunc(n.checkpoints, func(old *checkpoint) bool { return old.position == l.Length }); i >= 0 {
+				n.attach(c)
+				return
+			}
+		}
+	}
+	if !tip.attach(c) {
+		return
+	}
+	var err error
+	if c.ram, err = offheap.Reserve(t.CheckpointBytes); t.check(err) {
+		offheap.PreferHugePages(c.ram)
+		t.check(fill(c.ram))
+	}
+	t.trim()
+}
+
+// Release ends a lease. Checkpoints from before it are thinned to the given spacing.
+func (t *Tree) Release(l *Lease, spacing int) {
+	if len(l.nodes) > 0 && !l.tip().full() {
+		t.dedupe(l)
+	}
+	t.hold(l)
+	t.unpin(l)
+	if l.root != t.root {
+		for _, n := range l.root.children {
+			t.remove(n)
+		}
+		return
+	}
+	list, previous := t.holders[l.slot].checkpoints(), 0
+	for i, c := range list {
+		if i+heldCheckpoints < len(list) && list[i+1].position-previous <= spacing && c.made < l.started && !c.precious() {
+			t.removeCheckpoint(c)
+		} else {
+			previous = c.position
+		}
+	}
+	t.trim()
+}
+
+// precious checkpoints lie where prompts are known to part.
+func (c *checkpoint) precious() bool { return c.landmark || c.resumes > 1 }
+
+// Erase forgets the part of a slot's last conversation that no other shares, and returns its whole length.
+func (t *Tree) Erase(slot int) int {
+	h := t.holders[slot]
+	t.holders[slot] = holder{}
+	for _, n := range slices.Backward(h.tip.path()) {
+		if len(n.children) > 0 || n.pins > 0 {
+			break
+		}
+		t.remove(n)
+	}
+	return h.length
+}

@@ -1,0 +1,256 @@
+// Package prefix is the prompt cache: one tree, for all slots, of KV pages and recurrent checkpoints.
+// A node is a page. It lives in the device's pool, in RAM, on disk, or in several of them.
+package prefix
+
+import (
+	"log/slog"
+	"slices"
+
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+	"thimble/internal/state"
+)
+
+// Pool is the device's pages.
+type Pool interface {
+	ReadPage(page int32, dst []byte) error
+	WritePage(page int32, src []byte) error
+	DiscardPage(page int32) error
+}
+
+// Options size a Tree. With no CheckpointBytes, work can resume at any position.
+type Options struct {
+	state.Layout
+	Pages, Slots int
+	// Budget bounds the bytes in RAM of checkpoints, and of pages that no slot holds in the pool.
+	Budget int
+	// Folder, if not empty, keeps up to FolderBytes on disk.
+	Folder      string
+	FolderBytes int64
+	Log         *slog.Logger
+}
+
+// Tree is used by one goroutine. After an error from the pool it is of no more use.
+type Tree struct {
+	Options
+	pool    Pool
+	store   *state.Store
+	root    *node
+	free    []int32
+	pinned  int // pages that leases use
+	holders []holder
+	clock   int // counts leases
+	staging []byte
+	err     error
+
+	warnedOfDisk bool
+}
+
+const noPage = -1
+
+// copies are the places outside the pool that hold a page or a checkpoint.
+type copies struct {
+	ram    []byte
+	onDisk bool
+	// offered says that it has had its chance to be written to disk since its last use.
+	offered bool
+}
+
+// node holds a page's tokens. Only a full one has children; siblings may start alike.
+type node struct {
+	copies
+	parent      *node
+	children    []*node
+	start       int
+	tokens      []int32
+	checkpoints []*checkpoint // by position
+	key         *state.Key
+
+	page     int32
+	pins     int
+	lastUsed int
+}
+
+// checkpoint is the state after the first position tokens.
+type checkpoint struct {
+	copies
+	node              *node
+	position          int
+	landmark          bool
+	made, lastResumed int
+	resumes           int
+}
+
+// holder is a slot's last conversation. Its pages in the pool and its newest checkpoints are the last to go.
+type holder struct {
+	tip      *node
+	length   int
+	lastUsed int
+}
+
+// New also indexes what the folder holds.
+func New(pool Pool, options Options) (*Tree, error) {
+	t := &Tree{Options: options, pool: pool, holders: make([]holder, options.Slots), staging: make([]byte, options.PageBytes)}
+	t.root = newRoot(options.Identity)
+	for page := options.Pages - 1; page >= 0; page-- {
+		t.free = append(t.free, int32(page))
+	}
+	if options.Folder == "" {
+		return t, nil
+	}
+	return t, t.openStore()
+}
+
+func newRoot(identity state.Key) *node { return &node{page: noPage, key: &identity} }
+
+// Err is the first failure of the pool or of the host's memory.
+func (t *Tree) Err() error { return t.err }
+
+func (t *Tree) check(err error) bool {
+	if t.err == nil {
+		t.err = err
+	}
+	return err == nil
+}
+
+// Close frees the RAM. What is on disk stays.
+func (t *Tree) Close() {
+	t.root.walk(func(n *node) {
+		t.freeRAM(&n.copies)
+		for _, c := range n.checkpoints {
+			t.freeRAM(&c.copies)
+		}
+	})
+}
+
+func (t *Tree) freeRAM(c *copies) {
+	t.check(offheap.Release(c.ram))
+	c.ram = nil
+}
+
+func (n *node) end() int   { return n.start + len(n.tokens) }
+func (n *node) full() bool { return len(n.tokens) == graph.PageTokens }
+
+func (n *node) addChild(tokens []int32) *node {
+	child := &node{parent: n, start: n.end(), tokens: append(make([]int32, 0, graph.PageTokens), tokens...), page: noPage}
+	n.children = append(n.children, child)
+	return child
+}
+
+// walk visits the nodes below n, parents first.
+func (n *node) walk(visit func(*node)) {
+	for _, child := range n.children {
+		visit(child)
+		child.walk(visit)
+	}
+}
+
+// path lists the nodes from the first page to n, which may be nil.
+func (n *node) path() (nodes []*node) {
+	for ; n != nil && n.parent != nil; n = n.parent {
+		nodes = append(nodes, n)
+	}
+	slices.Reverse(nodes)
+	return nodes
+}
+
+// attach reports false if the node has a checkpoint at that position already.
+func (n *node) attach(c *checkpoint) bool {
+	i, found := slices.BinarySearchFunc(n.checkpoints, c.position, func(c *checkpoint, position int) int { return c.position - position })
+	if found {
+		n.checkpoints[i].landmark, n.checkpoints[i].made = n.checkpoints[i].landmark || c.landmark, max(n.checkpoints[i].made, c.made)
+		return false
+	}
+	c.node, n.checkpoints = n, slices.Insert(n.checkpoints, i, c)
+	return true
+}
+
+func (h holder) checkpoints() (list []*checkpoint) {
+	for _, n := range h.tip.path() {
+		for _, c := range n.checkpoints {
+			if c.position <= h.length {
+				list = append(list, c)
+			}
+		}
+	}
+	return list
+}
+
+func commonLength(a, b []int32) int {
+	n := 0
+	for n < len(a) && n < len(b) && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+// match is how much of a prompt the tree can supply.
+type match struct {
+	// common tokens are in the tree, and work can resume after length of them, the last of which lies in node.
+	common, length int
+	node           *node
+	checkpoint     *checkpoint
+}
+
+// find leaves the prompt's last token to be computed, since its logits are needed.
+func (t *Tree) find(prompt []int32) (m match) {
+	for parent := t.root; parent != nil; {
+		children := parent.children
+		parent = nil
+		for _, n := range children {
+			common := n.start + commonLength(n.tokens, prompt[n.start:])
+			if m.common = max(m.common, common); common == n.start+graph.PageTokens {
+				parent = n
+			}
+			usable := min(common, len(prompt)-1)
+			if t.CheckpointBytes == 0 && usable > m.length {
+				m.length, m.node = usable, n
+			}
+			for _, c := range n.checkpoints {
+				if c.position <= usable && c.position > m.length {
+					m.length, m.node, m.checkpoint = c.position, n, c
+				}
+			}
+		}
+	}
+	return m
+}
+
+// shared lists the whole pages of a match.
+func (m match) shared() []*node { return m.node.path()[:m.length/graph.PageTokens] }
+
+// PagesFor is the number of pages that hold the positions.
+func PagesFor(positions int) int { return (positions + graph.PageTokens - 1) / graph.PageTokens }
+
+// Room is the number of pages that no lease uses.
+func (t *Tree) Room() int { return t.Pages - t.pinned }
+
+// Need is how much of Room a prompt would take.
+func (t *Tree) Need(prompt []int32, private bool) int {
+	pages := PagesFor(len(prompt))
+	if !private {
+		for _, n := range t.find(prompt).shared() {
+			pages -= min(n.pins, 1)
+		}
+	}
+	return pages
+}
+
+// ChooseSlot prefers the slot whose last conversation makes up most of the prompt, and then the one that has been idle longest.
+func (t *Tree) ChooseSlot(prompt []int32, idle []int) int {
+	return slices.MinFunc(idle, func(a, b int) int {
+		rank := func(h holder) int {
+			common := 0
+			for _, n := range h.tip.path() {
+				if common == n.start {
+					common += commonLength(n.tokens, prompt[n.start:])
+				}
+			}
+			if 2*common > h.length {
+				return -common
+			}
+			return h.lastUsed
+		}
+		return rank(t.holders[a]) - rank(t.holders[b])
+	})
+}

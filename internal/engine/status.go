@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// SlotStatus is a slot as of the last step.
+type SlotStatus struct {
+	ID      int
+	Context int  // the most tokens that it may hold
+	Busy    bool // it serves a request
+	// Task numbers the slot's current or last request, from 1.
+	Task int
+	// PromptTokens, CachedTokens and GeneratedTokens describe that request; Tokens counts the positions computed so far.
+	PromptTokens, CachedTokens, GeneratedTokens, Tokens int
+	// Remaining is how many more tokens the request may generate.
+	Remaining int
+	// Speculative says that the slot drafts tokens.
+	Speculative bool
+}
+
+// A step counts as stalled after leastStall, or after stallFactor times the longest so far if that is more.
+const leastStall, stallFactor = 5 * time.Minute, 10
+
+// watch times the loop's steps.
+type watch struct {
+	began   time.Time // zero between steps
+	longest time.Duration
+}
+
+// Slots never waits for the step loop.
+func (e *Engine) Slots() []SlotStatus {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	return slices.Clone(e.status)
+}
+
+// Health is nil while the engine can serve.
+func (e *Engine) Health() error {
+	if err := e.stalled(); err != nil {
+		return err
+	}
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if e.closing && e.failure == nil {
+		return ErrClosed
+	}
+	return e.failure
+}
+
+func (e *Engine) stalled() error {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	limit := cmp.Or(e.options.StallAfter, max(leastStall, stallFactor*e.watch.longest))
+	if !e.watch.began.IsZero() && time.Since(e.watch.began) > limit {
+		return fmt.Errorf("%w for %v; restart the server", ErrStalled, time.Since(e.watch.began).Round(time.Second))
+	}
+	return nil
+}
+
+func (e *Engine) setStepping(stepping bool) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if stepping {
+		e.watch.began = time.Now()
+	} else {
+		e.watch = watch{longest: max(e.watch.longest, time.Since(e.watch.began))}
+	}
+}
+
+func (e *Engine) publish(j *job, busy bool) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	s := &e.status[j.slot]
+	s.Busy, s.Task, s.Tokens, s.Remaining = busy, j.task, j.computed, j.MaxTokens-j.result.GeneratedTokens
+	s.PromptTokens, s.CachedTokens, s.GeneratedTokens = len(j.Prompt), j.result.CachedTokens, j.result.GeneratedTokens
+}
