@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -13,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"thimble/internal/config"
 )
 
 type command struct {
@@ -21,7 +24,12 @@ type command struct {
 }
 
 var commands = []command{
-	// one line for each subcommand
+	{"serve", "Answer HTTP requests with a model", serve},
+	{"run", "Answer a prompt, a pipe or a chat in the terminal", runModel},
+	{"pull", "Download a model from Hugging Face", pull},
+	{"convert", "Write a safetensors checkpoint as a GGUF file", convertCheckpoint},
+	{"bench", "Time prefill and decode, here or on any llama-server", benchmark},
+	{"eval", "Measure perplexity, and what a setting costs in quality", evaluate},
 }
 
 const (
@@ -29,8 +37,10 @@ const (
 	exitInterrupted = 130 // what a shell reports for SIGINT
 )
 
+var logLevel slog.LevelVar
+
 func main() {
-	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: &logLevel})))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
 
@@ -69,4 +79,20 @@ func printCommands(w io.Writer) {
 		fmt.Fprintf(w, "  %-9s%s\n", c.name, c.summary)
 	}
 	fmt.Fprint(w, "\nFlags with no command mean serve. `thimble help COMMAND` lists a command's flags.\n")
+}
+
+// parse reads a command's flags, and returns its other arguments.
+func parse(flags *config.Flags, c *config.Config, args []string, quiet slog.Level) ([]string, error) {
+	rest, err := flags.Parse(args)
+	if c.Verbose {
+		quiet = slog.LevelDebug
+	}
+	logLevel.Set(quiet)
+	return rest, err
+}
+
+// parseOnlyFlags is parse for a command that takes no other arguments.
+func parseOnlyFlags(flags *config.Flags, c *config.Config, args []string) error {
+	rest, err := parse(flags, c, args, slog.LevelInfo)
+	return cmp.Or(err, flags.NoArguments(rest))
 }

@@ -3,33 +3,21 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"thimble/internal/textfile"
 )
 
 const maxKeyFileBytes = 1 << 20
 
-// readKeyFile reads one key a line. It skips blank lines and comments, and takes UTF-16, which PowerShell writes.
+// readKeyFile reads one key a line. It skips blank lines and comments.
 func readKeyFile(path string) ([]string, error) {
-	file, err := os.Open(path)
+	content, err := textfile.Read(path, maxKeyFileBytes)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	decoded := transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
-	content, err := io.ReadAll(io.LimitReader(decoded, maxKeyFileBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(content) > maxKeyFileBytes {
-		return nil, fmt.Errorf("%s is larger than 1 MiB; it should hold one key a line", path)
 	}
 	var keys []string
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content)), "\n") {
+	for i, line := range strings.Split(content, "\n") {
 		words := strings.Fields(strings.TrimPrefix(line, "\ufeff")) // joined files have a mark on later lines too
 		switch {
 		case len(words) == 0 || strings.HasPrefix(words[0], "#"):

@@ -34,7 +34,7 @@ type Runner interface {
 
 // Vocabulary is what the engine needs of a *tokenizer.Tokenizer.
 type Vocabulary interface {
-	Piece(id int32) []byte
+	Piece(id int32) string
 	IsEnd(id int32) bool
 	EndTokens() []int32
 }

@@ -52,7 +52,7 @@ func stateBytes(state graph.State, slots, pages int) int {
 	return slots * state.UnitBytes()
 }
 
-// Traffic is what one token's pass through a graph reads: bytes of weights, and bytes of cache for each
+// Traffic is what one token's pass through a graph reads: bytes of weights and recurrent state, and bytes of cache for each
 // position before it.
 func Traffic(g *graph.Graph) (weightBytes, cacheBytes int) {
 	used := 0
@@ -69,9 +69,14 @@ func Traffic(g *graph.Graph) (weightBytes, cacheBytes int) {
 		case *graph.Attend:
 			cacheBytes += (op.Keys.UnitBytes() + op.Values.UnitBytes()) / graph.PageTokens
 		default:
-			weights, _ := operands(op)
+			weights, states := operands(op)
 			for _, w := range weights {
 				weightBytes += w.Bytes()
+			}
+			for _, state := range states {
+				if recurrent, ok := state.(*graph.Recurrent); ok {
+					weightBytes += recurrent.UnitBytes()
+				}
 			}
 		}
 	}

@@ -26,7 +26,7 @@ func NewStream(stops []string) *Stream {
 
 // Push adds a piece and returns the text that is now certain. Bad bytes become U+FFFD, one for each longest start of
 // a character, as in Python and browsers. Once stopped, a stream gives no more text.
-func (s *Stream) Push(piece []byte) (text string, stop string, stopped bool) {
+func (s *Stream) Push(piece string) (text string, stop string, stopped bool) {
 	if s.stopped {
 		return "", s.stop, true
 	}

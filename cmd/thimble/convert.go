@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"thimble/internal/config"
+	"thimble/internal/convert"
+)
+
+func convertCheckpoint(ctx context.Context, args []string) error {
+	flags := config.NewFlags("convert", "thimble convert [flags] FOLDER", new(config.Default()))
+	kind := flags.String("outtype", "f16", "The `TYPE` of the matrices: f16, q8_0, q4_0 or f32.")
+	out := flags.String("outfile", "", "The `FILE` to write; by default the folder's name and the type, in the current folder.")
+	folders, err := flags.Parse(args)
+	if err != nil {
+		return err
+	}
+	if len(folders) != 1 {
+		return errors.New("name one folder, which holds config.json, tokenizer.json and the safetensors files")
+	}
+	folder, err := filepath.Abs(folders[0])
+	if err != nil {
+		return err
+	}
+	options := convert.Options{Progress: os.Stderr}
+	if options.Type, err = convert.ParseType(*kind); err != nil {
+		return fmt.Errorf("--outtype: %w", err)
+	}
+	if *out == "" {
+		*out = fmt.Sprintf("%s-%v.gguf", filepath.Base(folder), options.Type)
+	}
+	if _, err := os.Lstat(*out); err == nil {
+		return fmt.Errorf("%s exists; delete it, or choose another --outfile", *out)
+	}
+	if err = convert.Convert(ctx, folder, *out, options); err == nil {
+		fmt.Println(*out)
+	}
+	return err
+}

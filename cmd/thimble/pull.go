@@ -1,0 +1,29 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"thimble/internal/config"
+	"thimble/internal/hub"
+)
+
+func pull(ctx context.Context, args []string) error {
+	flags, options := config.NewFlags("pull", "thimble pull [flags] OWNER/REPO[:QUANT]", new(config.Default())), hub.Options{Progress: os.Stderr}
+	flags.StringVar(&options.File, "hf-file", "", "The `FILE` to take from the repository, in place of a quantisation's name.")
+	flags.StringVar(&options.Token, "hf-token", "", "The Hugging Face access `TOKEN`; HF_TOKEN works too.")
+	names, err := flags.Parse(args)
+	if err != nil {
+		return err
+	}
+	if len(names) != 1 {
+		return errors.New("name one model, as in `thimble pull HuggingFaceTB/SmolLM2-135M-Instruct`")
+	}
+	path, err := hub.Resolve(ctx, names[0], options)
+	if err == nil {
+		fmt.Println(path)
+	}
+	return err
+}

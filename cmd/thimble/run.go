@@ -1,0 +1,66 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"strings"
+
+	"golang.org/x/term"
+
+	"thimble/internal/chat"
+	"thimble/internal/config"
+	"thimble/internal/instance"
+	"thimble/internal/terminal"
+	"thimble/internal/textfile"
+)
+
+const largestText = 32 << 20
+
+func runModel(ctx context.Context, args []string) (err error) {
+	c := config.Default()
+	c.Slots.Count = 1
+	flags := config.NewFlags("run", `thimble run (-m FILE | -hf OWNER/REPO[:QUANT]) [flags] ["a prompt"]`, &c,
+		config.ModelFlags, config.DraftFlags, config.SamplingFlags, config.ChatFlags, config.CacheFlags)
+	system := flags.String("system-prompt", "", "The `TEXT` of a system message.")
+	raw := flags.Bool("raw", false, "Continue the prompt as it is, with no chat template.")
+	words, err := parse(flags, &c, args, slog.LevelWarn)
+	if err != nil {
+		return err
+	}
+	prompt, typing := strings.Join(words, " "), term.IsTerminal(int(os.Stdin.Fd()))
+	if info, err := os.Stdin.Stat(); err == nil && (info.Mode().IsRegular() || info.Mode()&os.ModeNamedPipe != 0 || prompt == "" && !typing) {
+		piped, err := textfile.Decode(os.Stdin, "the standard input", largestText)
+		if err != nil {
+			return err
+		}
+		if piped != "" && prompt != "" {
+			prompt += "\n\n"
+		}
+		prompt += piped
+	}
+	switch {
+	case strings.TrimSpace(prompt) == "" && (!typing || *raw):
+		return errors.New("there is no prompt; give one as an argument or through a pipe")
+	case *raw && *system != "":
+		return errors.New("--raw has no place for --system-prompt; leave one out")
+	}
+	model, err := instance.Open(ctx, c)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, model.Close()) }()
+	talk := terminal.New(model, os.Stdout, os.Stderr)
+	if *system != "" {
+		talk.Messages = []chat.Message{{Role: chat.System, Content: *system}}
+	}
+	switch {
+	case *raw:
+		return talk.Continue(ctx, prompt)
+	case prompt != "":
+		return talk.Ask(ctx, prompt)
+	}
+	return talk.Chat(ctx, os.Stdin)
+}

@@ -1,0 +1,99 @@
+package api
+
+import (
+	"strings"
+	"time"
+
+	"thimble/internal/engine"
+)
+
+// Event is one step of a reply: progress through the prompt, or text with or without its token, or the end.
+type Event struct {
+	Progress *engine.Progress
+	// Text is valid UTF-8. It may lag behind the tokens while a partial character or a stop string is held back.
+	Text  string
+	Token *Token
+	End   *End
+	// Usage is the count so far. Its times and drafts are exact only with End.
+	Usage Usage
+}
+
+// Token is a generated token. All but its ID is set only if the request asked for log-probabilities.
+type Token struct {
+	ID      int32
+	Piece   []byte
+	Logprob float32
+	Top     []Token
+}
+
+// End tells why and where a reply ended.
+type End struct {
+	Finish     engine.Finish
+	StopString string
+	Slot       int
+}
+
+// Cut reports whether a limit, and not the model or a stop string, ended the reply.
+func (e *End) Cut() bool { return e.Finish == engine.FinishLength || e.Finish == engine.FinishContext }
+
+// Usage counts a request's work.
+type Usage struct {
+	Prompt, Cached           int // Prompt includes Cached
+	Generated                int
+	Drafted, DraftsAccepted  int
+	PromptTime, GenerateTime time.Duration
+}
+
+// Computed is the part of the prompt that was not in the cache.
+func (u Usage) Computed() int { return u.Prompt - u.Cached }
+
+// PromptRate is in tokens a second.
+func (u Usage) PromptRate() float64 { return rate(u.Computed(), u.PromptTime) }
+
+// GenerateRate is in tokens a second. It leaves out the first token, which comes with the prompt's last step.
+func (u Usage) GenerateRate() float64 { return rate(u.Generated-1, u.GenerateTime) }
+
+func rate(tokens int, elapsed time.Duration) float64 {
+	if tokens <= 0 || elapsed <= 0 {
+		return 0
+	}
+	return float64(tokens) / elapsed.Seconds()
+}
+
+// Reply gathers events, so that a whole reply is by construction the same as a streamed one.
+type Reply struct {
+	Tokens []Token
+	End    *End
+	Usage  Usage
+
+	text strings.Builder
+}
+
+// Add takes the next event.
+func (r *Reply) Add(event Event) {
+	r.text.WriteString(event.Text)
+	if event.Token != nil {
+		r.Tokens = append(r.Tokens, *event.Token)
+	}
+	r.End, r.Usage = event.End, event.Usage
+}
+
+// Text is the reply so far.
+func (r *Reply) Text() string { return r.text.String() }
+
+// Tokens lists the event's token, if it has one.
+func (e Event) Tokens() []Token {
+	if e.Token == nil {
+		return nil
+	}
+	return []Token{*e.Token}
+}
+
+// IDs lists the tokens' ids; it is never nil.
+func IDs(tokens []Token) []int32 {
+	ids := make([]int32, len(tokens))
+	for i, token := range tokens {
+		ids[i] = token.ID
+	}
+	return ids
+}

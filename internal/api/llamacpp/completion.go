@@ -1,0 +1,86 @@
+package llamacpp
+
+import (
+	"strings"
+
+	"thimble/internal/api"
+	"thimble/internal/engine"
+)
+
+// DecodeCompletion reads a request to /completion.
+func DecodeCompletion(body *api.Object, request *api.Request) (api.Encoder, error) {
+	body.Require("prompt")
+	request.Prompt = ReadPrompt(body, "prompt")
+	return &completionEncoder{request: request, extras: ReadOptions(body, request)}, body.Err()
+}
+
+type completionEncoder struct {
+	request *api.Request
+	extras  Extras
+	newLine bool
+}
+
+type completion struct {
+	Index     int     `json:"index"`
+	Content   string  `json:"content"`
+	Tokens    []int32 `json:"tokens"`
+	Stop      bool    `json:"stop"`
+	Slot      int     `json:"id_slot"`
+	Predicted int     `json:"tokens_predicted"`
+	Evaluated int     `json:"tokens_evaluated"`
+	*completionEnd
+	Timings       *Timings      `json:"timings,omitempty"`
+	Progress      *Progress     `json:"prompt_progress,omitempty"`
+	Probabilities []Probability `json:"completion_probabilities,omitempty"`
+}
+
+type completionEnd struct {
+	Model        string   `json:"model"`
+	Settings     Settings `json:"generation_settings"`
+	NewLine      bool     `json:"has_new_line"`
+	Truncated    bool     `json:"truncated"`
+	StopType     string   `json:"stop_type"`
+	StoppingWord string   `json:"stopping_word"`
+	Cached       int      `json:"tokens_cached"`
+}
+
+var stopTypes = map[engine.Finish]string{
+	engine.FinishEOS: "eos", engine.FinishStopString: "word", engine.FinishLength: "limit", engine.FinishContext: "limit",
+}
+
+func (e *completionEncoder) Frames(event api.Event) []api.Frame {
+	if event.Progress != nil && !e.extras.Progress {
+		return nil
+	}
+	chunk := e.completion(event.Text, event.Tokens(), event.End, event.Usage)
+	chunk.Progress = NewProgress(event.Progress)
+	return []api.Frame{{Data: chunk}}
+}
+
+func (e *completionEncoder) Whole(reply *api.Reply) any {
+	whole := e.completion(reply.Text(), reply.Tokens, reply.End, reply.Usage)
+	if !e.extras.Tokens {
+		whole.Tokens = []int32{}
+	}
+	return whole
+}
+
+func (e *completionEncoder) completion(text string, tokens []api.Token, end *api.End, usage api.Usage) *completion {
+	e.newLine = e.newLine || strings.Contains(text, "\n")
+	c := &completion{Content: text, Tokens: api.IDs(tokens), Slot: engine.AnySlot, Predicted: usage.Generated, Evaluated: usage.Prompt}
+	if e.request.Logprobs {
+		c.Probabilities = NewProbabilities(tokens)
+	}
+	if end != nil || e.extras.TimingsPerToken {
+		c.Timings = NewTimings(usage)
+	}
+	if end != nil {
+		c.Stop, c.Slot = true, end.Slot
+		c.completionEnd = &completionEnd{
+			Model: e.request.Model, Settings: NewSettings(e.request), NewLine: e.newLine,
+			Truncated: end.Finish == engine.FinishContext, StopType: stopTypes[end.Finish], StoppingWord: end.StopString,
+			Cached: usage.Prompt + max(usage.Generated-1, 0), // what the slot holds now; timings.cache_n is what was reused
+		}
+	}
+	return c
+}

@@ -1,0 +1,173 @@
+// Package llamacpp is llama-server's own wire format, and the fields that it adds to the other formats.
+package llamacpp
+
+import (
+	"encoding/json"
+	"math"
+	"slices"
+	"strconv"
+
+	"thimble/internal/api"
+)
+
+// Limits of a request.
+const (
+	MaxTopLogprobs = 4096
+	MaxStops       = 1024
+	MaxStopBytes   = 4096
+)
+
+// Extras says what a reply carries beside its text.
+type Extras struct {
+	Tokens, Progress, TimingsPerToken bool
+}
+
+// ReadOptions reads the fields that all of llama-server's completion routes share.
+func ReadOptions(body *api.Object, request *api.Request) (extras Extras) {
+	body.String("model", new(string)) // one model answers to any name
+	body.Bool("stream", &request.Stream)
+	body.Bool("cache_prompt", &request.CachePrompt)
+	body.Bool("ignore_eos", &request.IgnoreEOS)
+	body.Int("id_slot", &request.Slot)
+	body.Bool("return_tokens", &extras.Tokens)
+	body.Bool("return_progress", &extras.Progress)
+	body.Bool("timings_per_token", &extras.TimingsPerToken)
+	for _, name := range []string{"max_tokens", "max_completion_tokens", "n_predict"} {
+		if limit := 0; body.Int(name, &limit) && limit >= 0 {
+			request.MaxTokens = limit
+		}
+	}
+	if ReadTopLogprobs(body, "n_probs", request) {
+		request.Logprobs = request.TopLogprobs > 0
+	}
+
+	sampling := &request.Sampling
+	body.Float("temperature", &sampling.Temperature)
+	body.Int("top_k", &sampling.TopK)
+	body.Float("top_p", &sampling.TopP)
+	body.Float("min_p", &sampling.MinP)
+	body.Float("repeat_penalty", &sampling.RepeatPenalty)
+	body.Float("presence_penalty", &sampling.PresencePenalty)
+	body.Float("frequency_penalty", &sampling.FrequencyPenalty)
+	body.Int("repeat_last_n", &sampling.RepeatLastN)
+	body.Int64("seed", &sampling.Seed)
+	readLogitBias(body, request)
+	readStops(body, request)
+	refuseUnsupported(body)
+	return extras
+}
+
+// ReadTopLogprobs reads a field that counts the alternatives to list for each token.
+func ReadTopLogprobs(body *api.Object, name string, request *api.Request) bool {
+	found := body.Int(name, &request.TopLogprobs)
+	if found && (request.TopLogprobs < 0 || request.TopLogprobs > MaxTopLogprobs) {
+		body.Fail(name, "must be from 0 to %d", MaxTopLogprobs)
+	}
+	return found
+}
+
+func readStops(body *api.Object, request *api.Request) {
+	tooLong := func(stop string) bool { return len(stop) > MaxStopBytes }
+	if body.Strings("stop", &request.Stop) && (len(request.Stop) > MaxStops || slices.ContainsFunc(request.Stop, tooLong)) {
+		body.Fail("stop", "may hold at most %d strings of %d bytes", MaxStops, MaxStopBytes)
+	}
+}
+
+// readLogitBias takes OpenAI's {"id": bias} and llama-server's [[id, bias]]. Text may stand for an id, and false
+// for a bias that bans.
+func readLogitBias(body *api.Object, request *api.Request) {
+	const name = "logit_bias"
+	byID, byText := map[int32]float32{}, map[string]float32{}
+	add := func(key string, isID bool, value json.RawMessage) {
+		bias, err := strconv.ParseFloat(string(value), 32)
+		if string(value) == "false" {
+			bias, err = math.Inf(-1), nil
+		}
+		id, idErr := strconv.ParseInt(key, 10, 32)
+		switch {
+		case err != nil:
+			body.Fail(name, "must give each token a number, or false to ban it")
+		case !isID:
+			byText[key] += float32(bias)
+		case idErr != nil:
+			body.Fail(name, "must name each token by its id or its text")
+		default:
+			byID[int32(id)] += float32(bias)
+		}
+	}
+	switch body.Kind(name) {
+	case api.Null:
+		return
+	case api.ObjectKind:
+		for key, value := range body.Object(name).Fields() {
+			_, err := strconv.ParseInt(key, 10, 64)
+			add(key, err == nil, value)
+		}
+	case api.Array:
+		for _, item := range body.Items(name) {
+			var pair []json.RawMessage
+			var text string
+			switch {
+			case json.Unmarshal(item, &pair) != nil || len(pair) != 2:
+				body.Fail(name, "must hold pairs of a token and a bias")
+			case api.KindOf(pair[0]) == api.String && json.Unmarshal(pair[0], &text) == nil:
+				add(text, false, pair[1])
+			default:
+				add(string(pair[0]), true, pair[1])
+			}
+		}
+	default:
+		body.WrongKind(name, "an object or an array")
+	}
+	request.Sampling.LogitBias, request.TextBias = byID, byText
+}
+
+// ReadPrompt reads text, token ids, or an array that mixes them.
+func ReadPrompt(body *api.Object, name string) []api.PromptPart {
+	switch body.Kind(name) {
+	case api.Null:
+		return nil
+	case api.String:
+		parts := make([]api.PromptPart, 1)
+		body.String(name, &parts[0].Text)
+		return parts
+	case api.Array:
+	default:
+		body.WrongKind(name, "a string or an array of tokens")
+		return nil
+	}
+	items := body.Items(name)
+	// An array with no id in it is a batch of prompts.
+	if !slices.ContainsFunc(items, func(item json.RawMessage) bool { return api.KindOf(item) == api.Number }) {
+		if len(items) > 1 {
+			body.Fail(name, "holds %d prompts; send one in each request", len(items))
+		} else if len(items) == 1 && api.KindOf(items[0]) == api.Array {
+			inner := items[0]
+			items = nil
+			_ = json.Unmarshal(inner, &items) // an array, in a body that is valid JSON
+		}
+	}
+	var parts []api.PromptPart
+	for i, item := range items {
+		if text := ""; api.KindOf(item) == api.String && json.Unmarshal(item, &text) == nil {
+			parts = append(parts, api.PromptPart{Text: text})
+			continue
+		}
+		id, ok := tokenID(item)
+		if !ok {
+			body.Fail(name, "must hold token ids or strings, and item %d is neither", i)
+			return nil
+		}
+		if len(parts) == 0 || parts[len(parts)-1].Tokens == nil {
+			parts = append(parts, api.PromptPart{})
+		}
+		last := &parts[len(parts)-1]
+		last.Tokens = append(last.Tokens, id)
+	}
+	return parts
+}
+
+func tokenID(item json.RawMessage) (int32, bool) {
+	id, ok := api.WholeNumber(item)
+	return int32(id), ok && id >= 0 && id <= math.MaxInt32
+}

@@ -1,0 +1,64 @@
+package llamacpp
+
+import (
+	"thimble/internal/api"
+	"thimble/internal/engine"
+)
+
+// Props is the reply to /props.
+func Props(model api.Model, defaults *api.Request) any {
+	return map[string]any{
+		"default_generation_settings": map[string]any{"n_ctx": model.Context, "params": NewSettings(defaults)},
+		"total_slots":                 model.Slots,
+		"model_alias":                 model.Name,
+		"model_path":                  model.Path,
+		"modalities":                  map[string]bool{"vision": false, "audio": false},
+		"chat_template":               model.Template,
+		"endpoint_slots":              true,
+		"endpoint_props":              false,
+		"endpoint_metrics":            false,
+		"is_sleeping":                 false,
+	}
+}
+
+// Slots is the reply to /slots.
+func Slots(slots []engine.SlotStatus) any {
+	list := make([]map[string]any, len(slots))
+	for i, s := range slots {
+		list[i] = map[string]any{"id": s.ID, "n_ctx": s.Context, "speculative": s.Speculative, "is_processing": s.Busy}
+		if s.Task > 0 {
+			list[i]["id_task"] = s.Task
+			list[i]["n_prompt_tokens"] = s.PromptTokens
+			list[i]["n_prompt_tokens_cache"] = s.CachedTokens
+			list[i]["n_past"] = s.Tokens
+			list[i]["next_token"] = []map[string]any{{"has_next_token": s.Busy, "n_remain": s.Remaining, "n_decoded": s.GeneratedTokens}}
+		}
+	}
+	return list
+}
+
+// SlotSaved is the reply to the action save.
+func SlotSaved(id int, name string, file engine.SlotFile) any {
+	return map[string]any{
+		"id_slot": id, "filename": name, "n_saved": file.Tokens, "n_written": file.Bytes,
+		"timings": map[string]float64{"save_ms": milliseconds(file.Elapsed)},
+	}
+}
+
+// SlotRestored is the reply to the action restore.
+func SlotRestored(id int, name string, file engine.SlotFile) any {
+	return map[string]any{
+		"id_slot": id, "filename": name, "n_restored": file.Tokens, "n_read": file.Bytes,
+		"timings": map[string]float64{"restore_ms": milliseconds(file.Elapsed)},
+	}
+}
+
+// SlotErased is the reply to the action erase.
+func SlotErased(id, tokens int) any { return map[string]int{"id_slot": id, "n_erased": tokens} }
+
+// DecodeSlotFile reads the file name of the actions save and restore.
+func DecodeSlotFile(body *api.Object) (name string, err error) {
+	body.Require("filename")
+	body.String("filename", &name)
+	return name, body.Err()
+}

@@ -1,0 +1,59 @@
+package llamacpp
+
+import (
+	"unicode/utf8"
+
+	"thimble/internal/api"
+)
+
+// Tokenize is a request to /tokenize.
+type Tokenize struct {
+	Content                              []api.PromptPart
+	AddSpecial, ParseSpecial, WithPieces bool
+}
+
+// DecodeTokenize reads one.
+func DecodeTokenize(body *api.Object) (Tokenize, error) {
+	t := Tokenize{ParseSpecial: true}
+	body.Require("content")
+	t.Content = ReadPrompt(body, "content")
+	body.Bool("add_special", &t.AddSpecial)
+	body.Bool("parse_special", &t.ParseSpecial)
+	body.Bool("with_pieces", &t.WithPieces)
+	return t, body.Err()
+}
+
+// Reply lists the tokens, with their pieces if those were asked for: as text, or as bytes if they are not UTF-8.
+func (t Tokenize) Reply(ids []int32, piece func(id int32) []byte) any {
+	if !t.WithPieces {
+		return map[string]any{"tokens": append([]int32{}, ids...)}
+	}
+	type token struct {
+		ID    int32 `json:"id"`
+		Piece any   `json:"piece"`
+	}
+	tokens := make([]token, len(ids))
+	for i, id := range ids {
+		if bytes := piece(id); utf8.Valid(bytes) {
+			tokens[i] = token{id, string(bytes)}
+		} else {
+			tokens[i] = token{id, byteNumbers(bytes)}
+		}
+	}
+	return map[string]any{"tokens": tokens}
+}
+
+// DecodeDetokenize reads the ids of a request to /detokenize.
+func DecodeDetokenize(body *api.Object) ([]int32, error) {
+	body.Require("tokens")
+	items := body.Items("tokens")
+	ids := make([]int32, len(items))
+	for i, item := range items {
+		var ok bool
+		if ids[i], ok = tokenID(item); !ok {
+			body.Fail("tokens", "must hold token ids, and item %d is not one", i)
+			break
+		}
+	}
+	return ids, body.Err()
+}

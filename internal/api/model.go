@@ -1,0 +1,19 @@
+package api
+
+import "time"
+
+// Model is what clients may learn of a loaded model.
+type Model struct {
+	Name    string
+	Aliases []string
+	Path    string
+	Loaded  time.Time
+	// Template is the chat template's source; empty if there is none.
+	Template string
+
+	// Context is the most tokens that one request may hold.
+	Context, TrainedContext int
+	Slots                   int
+	Vocab, Width            int
+	Parameters, Bytes       int64
+}

@@ -1,0 +1,57 @@
+// Package api holds the neutral request and event that every wire format is read into and written from.
+package api
+
+import (
+	"thimble/internal/chat"
+	"thimble/internal/sample"
+)
+
+// Request asks for one reply. A format's decoder receives it filled with the server's defaults, whose slices and
+// maps it may replace but not change.
+type Request struct {
+	// Model is the name that the reply carries.
+	Model string
+	// Prompt is used if Chat has no messages.
+	Prompt []PromptPart
+	Chat   chat.Conversation
+
+	// MaxTokens is clamped to the context; negative sets no other limit.
+	MaxTokens int
+	Sampling  sample.Params
+	// TextBias is added to Sampling.LogitBias for each token of its key.
+	TextBias  map[string]float32
+	Stop      []string
+	IgnoreEOS bool
+
+	Logprobs    bool
+	TopLogprobs int
+
+	CachePrompt bool
+	Slot        int // or engine.AnySlot
+	Stream      bool
+}
+
+// PromptPart is text, in which control tokens may be spelled out, or else token ids.
+type PromptPart struct {
+	Text   string
+	Tokens []int32
+}
+
+// Decoder reads a request's body in one wire format, and returns what writes the reply in that format.
+type Decoder func(body *Object, request *Request) (Encoder, error)
+
+// Encoder writes one reply, either as a stream or whole.
+type Encoder interface {
+	// Frames is given every event in order.
+	Frames(Event) []Frame
+	Whole(*Reply) any
+}
+
+// Frame is one server-sent event. Data is written as JSON, unless it is Literal.
+type Frame struct {
+	Name string
+	Data any
+}
+
+// Literal is a frame's data that is not JSON.
+type Literal string

@@ -1,0 +1,125 @@
+// Package bench times prefill and decode from a client's side, of a model in this process or of any llama-server.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// firstOrdinaryToken passes over the control tokens that some vocabularies start with.
+const firstOrdinaryToken = 256
+
+// Target answers a prompt greedily with exactly count tokens.
+type Target interface {
+	Vocabulary(ctx context.Context) (int, error)
+	Complete(ctx context.Context, prompt []int32, count int, cache bool) (Timing, error)
+}
+
+// Timing describes one reply.
+type Timing struct {
+	// First is the time to the first token, and Rest that from it to the last.
+	First, Rest               time.Duration
+	Cached, Drafted, Accepted int
+}
+
+// Options say what to time.
+type Options struct {
+	Depths                   []int
+	Prompt, Generate, Rounds int
+	// Bandwidth, in bytes a second, and what a token reads give the share of the roofline. A zero leaves it out.
+	Bandwidth                    float64
+	BytesPerToken, BytesPerDepth int
+}
+
+// Context is the most tokens that a request will hold.
+func (o Options) Context() int { return slices.Max(o.Depths) + o.Prompt + o.Generate + tailTokens + 1 }
+
+// tailTokens differ between the rounds of a decode, so that each has another reply.
+const tailTokens = 16
+
+type session struct {
+	Options
+	target     Target
+	vocabulary int
+	random     *rand.Rand
+	out        io.Writer
+}
+
+// Run prints each figure as soon as it has it: the median of the rounds, on prompts of random tokens.
+func Run(ctx context.Context, target Target, options Options, out io.Writer) error {
+	vocabulary, err := target.Vocabulary(ctx)
+	if err != nil {
+		return err
+	}
+	// Each run has its own prompts, or a server would answer from its cache.
+	s := &session{options, target, vocabulary, rand.New(rand.NewPCG(rand.Uint64(), 0)), out}
+	if _, err := target.Complete(ctx, s.tokens(min(64, s.Prompt)), min(8, s.Generate), false); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "%-28s %10s\n", "", "tokens/s")
+	for _, depth := range s.Depths {
+		if err := s.atDepth(ctx, depth); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) tokens(count int) []int32 {
+	first, last := min(firstOrdinaryToken, s.vocabulary/2), s.vocabulary-s.vocabulary/50
+	ids := make([]int32, count)
+	for i := range ids {
+		ids[i] = int32(first + s.random.IntN(last-first))
+	}
+	return ids
+}
+
+func (s *session) print(name string, rate float64, remark string) {
+	fmt.Fprintf(s.out, "%-28s %10.1f%s\n", name, rate, remark)
+}
+
+func (s *session) atDepth(ctx context.Context, depth int) error {
+	history, place := s.tokens(depth), ""
+	if depth > 0 {
+		place = fmt.Sprint(" at ", depth)
+		filling, err := s.target.Complete(ctx, history, 1, true)
+		if err != nil {
+			return err
+		}
+		s.print(fmt.Sprint("prefill ", depth), float64(depth-filling.Cached)/filling.First.Seconds(), "")
+	}
+	var prefill, decode []float64
+	var drafted, accepted int
+	for range s.Rounds {
+		t, err := s.target.Complete(ctx, slices.Concat(history, s.tokens(s.Prompt)), 1, depth > 0)
+		if err != nil {
+			return err
+		}
+		prefill = append(prefill, float64(depth+s.Prompt-t.Cached)/t.First.Seconds())
+	}
+	s.print(fmt.Sprint("prefill ", s.Prompt, place), median(prefill), "")
+	for range s.Rounds {
+		t, err := s.target.Complete(ctx, slices.Concat(history, s.tokens(tailTokens)), s.Generate, depth > 0)
+		if err != nil {
+			return err
+		}
+		decode, drafted, accepted = append(decode, float64(s.Generate-1)/t.Rest.Seconds()), drafted+t.Drafted, accepted+t.Accepted
+	}
+	remark, read := "", median(decode)*float64(s.BytesPerToken+depth*s.BytesPerDepth)
+	if drafted > 0 {
+		remark = fmt.Sprintf("   %d of %d drafts accepted", accepted, drafted)
+	} else if read > 0 && s.Bandwidth > 0 {
+		remark = fmt.Sprintf("   reads %.1f GB/s, %.0f%% of the bandwidth", read/1e9, 100*read/s.Bandwidth)
+	}
+	s.print("decode"+place, median(decode), remark)
+	return nil
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+}

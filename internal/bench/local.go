@@ -1,0 +1,38 @@
+package bench
+
+import (
+	"context"
+	"time"
+
+	"thimble/internal/api"
+	"thimble/internal/instance"
+)
+
+// Local is a model in this process.
+type Local struct{ *instance.Instance }
+
+// Vocabulary is the number of tokens.
+func (l Local) Vocabulary(context.Context) (int, error) { return l.Info.Vocab, nil }
+
+// Complete times one reply.
+func (l Local) Complete(ctx context.Context, prompt []int32, count int, cache bool) (t Timing, err error) {
+	request := l.NewRequest()
+	request.Prompt, request.MaxTokens, request.CachePrompt = []api.PromptPart{{Tokens: prompt}}, count, cache
+	request.Sampling.Temperature, request.IgnoreEOS = 0, true
+	began := time.Now()
+	generation, err := l.Start(ctx, request)
+	if err != nil {
+		return t, err
+	}
+	for event, err := range generation.Events() {
+		if err != nil {
+			return t, err
+		}
+		if event.Token != nil && t.First == 0 {
+			t.First = time.Since(began)
+		}
+	}
+	usage := generation.Usage()
+	t.Rest, t.Cached, t.Drafted, t.Accepted = time.Since(began)-t.First, usage.Cached, usage.Drafted, usage.DraftsAccepted
+	return t, checkCount(count, usage.Generated)
+}

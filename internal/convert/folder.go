@@ -1,0 +1,105 @@
+package convert
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"thimble/internal/safetensors"
+	"thimble/internal/textfile"
+)
+
+const (
+	configFile, generationFile        = "config.json", "generation_config.json"
+	tokenizerFile, tokenizerSetupFile = "tokenizer.json", "tokenizer_config.json"
+	templateFile                      = "chat_template.jinja"
+	weightsFile, indexFile            = "model.safetensors", "model.safetensors.index.json"
+
+	largestSmallFile = 256 << 20
+)
+
+// IsCheckpoint reports whether a repository with these files has safetensors to convert.
+func IsCheckpoint(names []string) bool {
+	return slices.Contains(names, configFile) && (slices.Contains(names, weightsFile) || slices.Contains(names, indexFile))
+}
+
+// SmallFiles picks those that a conversion reads beside the weights.
+func SmallFiles(names []string) []string {
+	wanted := []string{configFile, generationFile, tokenizerFile, tokenizerSetupFile, templateFile, indexFile}
+	return slices.DeleteFunc(wanted, func(name string) bool { return !slices.Contains(names, name) })
+}
+
+// WeightFiles names a checkpoint's safetensors files, which need not be there yet.
+func WeightFiles(folder string) ([]string, error) {
+	var index struct {
+		Files map[string]string `json:"weight_map"`
+	}
+	if err := readOptionalJSON(folder, indexFile, &index); err != nil || index.Files == nil {
+		return []string{weightsFile}, err
+	}
+	names := slices.Compact(slices.Sorted(maps.Values(index.Files)))
+	for _, name := range names {
+		if !filepath.IsLocal(name) {
+			return nil, fmt.Errorf("%s names the file %q, which lies outside the checkpoint", indexFile, name)
+		}
+	}
+	return names, nil
+}
+
+func readJSON(folder, name string, dst any) error {
+	text, err := textfile.Read(filepath.Join(folder, name), largestSmallFile)
+	if err != nil {
+		return fmt.Errorf("a checkpoint needs %s: %w", name, err)
+	}
+	if err := json.Unmarshal([]byte(text), dst); err != nil {
+		return fmt.Errorf("%s cannot be read: %w", name, err)
+	}
+	return nil
+}
+
+func readOptionalJSON(folder, name string, dst any) error {
+	if err := readJSON(folder, name, dst); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// checkpoint is the text model's tensors, by their names without the prefix of the wrapping model.
+type checkpoint struct {
+	files   []*safetensors.File
+	tensors map[string]*safetensors.Tensor
+}
+
+func openCheckpoint(folder string) (*checkpoint, error) {
+	names, err := WeightFiles(folder)
+	if err != nil {
+		return nil, err
+	}
+	c := &checkpoint{tensors: map[string]*safetensors.Tensor{}}
+	for _, name := range names {
+		file, err := safetensors.Open(filepath.Join(folder, name))
+		if err != nil {
+			c.close()
+			return nil, err
+		}
+		c.files = append(c.files, file)
+		for name, t := range file.Tensors {
+			name = strings.TrimPrefix(strings.TrimPrefix(name, "model."), "language_model.")
+			if !strings.HasPrefix(name, "visual.") && !strings.HasSuffix(name, "rotary_emb.inv_freq") {
+				c.tensors[name] = t
+			}
+		}
+	}
+	return c, nil
+}
+
+func (c *checkpoint) close() {
+	for _, file := range c.files {
+		file.Close()
+	}
+}

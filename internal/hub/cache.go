@@ -1,0 +1,144 @@
+package hub
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// cache is one repository's part of huggingface_hub's cache:
+//
+//	models--owner--repo/blobs/<checksum>           contents
+//	models--owner--repo/snapshots/<commit>/<name>  relative links to them
+//	models--owner--repo/refs/main                  a commit
+//	models--owner--repo/thimble/                   our conversions
+//	.locks/models--owner--repo/<checksum>.lock
+type cache struct{ root, folder string }
+
+func newCache(root, repo string) cache {
+	return cache{root, "models--" + strings.ReplaceAll(repo, "/", "--")}
+}
+
+func (c cache) path(names ...string) string {
+	return filepath.Join(c.root, c.folder, filepath.Join(names...))
+}
+
+func (c cache) snapshot(commit, name string) string {
+	return c.path("snapshots", commit, filepath.FromSlash(name))
+}
+
+func (c cache) main() string {
+	commit, _ := os.ReadFile(c.path("refs", "main"))
+	return strings.TrimSpace(string(commit))
+}
+
+func (c cache) setMain(commit string) error {
+	if c.main() == commit {
+		return nil
+	}
+	for _, folder := range []string{c.path("refs"), c.snapshot(commit, "")} {
+		if err := os.MkdirAll(folder, 0o777); err != nil {
+			return err
+		}
+	}
+	return c.replace(c.path("refs", "main"), func(temp string) error { return os.WriteFile(temp, []byte(commit), 0o666) })
+}
+
+// replace makes a file beside the folders that other programs scan, then moves it into place.
+func (c cache) replace(path string, create func(temp string) error) error {
+	temp := c.path(".thimble-" + rand.Text())
+	defer os.Remove(temp)
+	if err := create(temp); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}
+
+// commits lists the snapshots: the main branch's, then the others from the newest.
+func (c cache) commits() []string {
+	commits := slices.DeleteFunc(newestFirst(c.path("snapshots")), func(name string) bool { return !commitPattern.MatchString(name) })
+	if i := slices.Index(commits, c.main()); i > 0 {
+		return slices.Concat(commits[i:i+1], commits[:i], commits[i+1:])
+	}
+	return commits
+}
+
+func newestFirst(folder string) []string {
+	entries, _ := os.ReadDir(folder)
+	var names []string
+	times := map[string]time.Time{}
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			names, times[entry.Name()] = append(names, entry.Name()), info.ModTime()
+		}
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return times[b].Compare(times[a]) })
+	return names
+}
+
+// revision describes the files that a snapshot has.
+func (c cache) revision(commit string) *revision {
+	rev := &revision{commit: commit, files: map[string]blob{}, local: true}
+	_ = fs.WalkDir(os.DirFS(c.snapshot(commit, "")), ".", func(name string, _ fs.DirEntry, _ error) error {
+		path := c.snapshot(commit, name)
+		if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+			target, _ := os.Readlink(path)
+			rev.add(name, blob{filepath.Base(target), info.Size()})
+		}
+		return nil // what cannot be read is not cached
+	})
+	return rev
+}
+
+func hasSize(path string, size int64) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Size() == size
+}
+
+// link puts a blob in a snapshot. Windows may refuse symbolic links, and FAT has no links at all.
+func (c cache) link(id, path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	stored := c.path("blobs", id)
+	target, err := filepath.Rel(filepath.Dir(path), stored)
+	if err != nil {
+		return err
+	}
+	if c.replace(path, func(temp string) error { return os.Symlink(target, temp) }) == nil ||
+		c.replace(path, func(temp string) error { return os.Link(stored, temp) }) == nil {
+		return nil
+	}
+	return os.Rename(stored, path)
+}
+
+// lock takes the lock that huggingface_hub takes for a blob. The system frees it if the process dies.
+func (c cache) lock(ctx context.Context, key, subject string) (unlock func(), err error) {
+	folder := filepath.Join(c.root, ".locks", c.folder)
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return nil, unwritable(err)
+	}
+	lock := flock.New(filepath.Join(folder, key+".lock"), flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o664))
+	held, err := lock.TryLock()
+	if err == nil && !held {
+		slog.Info("waiting for another process that is getting the same file", "file", subject)
+		_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
+	}
+	if err != nil {
+		return nil, unwritable(err)
+	}
+	return func() { lock.Close() }, nil
+}
+
+func unwritable(err error) error {
+	return fmt.Errorf("cannot write to the model cache (%w); make room there, or set HF_HOME to another folder", err)
+}

@@ -1,0 +1,225 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+const (
+	maxTries     = 5 // in a row that bring nothing new
+	maxRedirects = 10
+	maxPause     = time.Minute // whatever Retry-After asks
+)
+
+// client speaks to the hub about one repository.
+type client struct {
+	endpoint *url.URL
+	repo     string
+	token    string
+	stall    time.Duration // the longest silence on a connection
+	pause    time.Duration // before the second try; it doubles
+}
+
+func newClient(s settings, repo string) *client {
+	return &client{endpoint: s.endpoint, repo: repo, token: s.token, stall: s.stall, pause: 500 * time.Millisecond}
+}
+
+// transient marks a failure that another try may mend.
+type transient struct {
+	error
+	wait time.Duration // what the hub asked for
+}
+
+func (t transient) Unwrap() error { return t.error }
+
+// statusError is the hub's refusal.
+type statusError struct {
+	status int
+	text   string
+}
+
+func (e *statusError) Error() string { return e.text }
+
+func hasStatus(err error, status int) bool {
+	refusal, ok := errors.AsType[*statusError](err)
+	return ok && refusal.status == status
+}
+
+// retry repeats an attempt while its failures are transient. One that advanced starts the count anew.
+func (c *client) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
+	for tries := 1; ; tries++ {
+		advanced, err := attempt()
+		if advanced {
+			tries = 1
+		}
+		failure, ok := errors.AsType[transient](err)
+		if !ok || tries == maxTries || ctx.Err() != nil {
+			return err
+		}
+		pause := max(c.pause<<(tries-1), failure.wait)
+		slog.Debug("trying the hub again", "in", pause, "error", err)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// address escapes the path and puts it under the endpoint.
+func (c *client) address(path string) *url.URL {
+	u := *c.endpoint
+	u.Path, u.RawPath = u.Path+"/"+path, ""
+	return &u
+}
+
+func (c *client) isHub(u *url.URL) bool {
+	return u.Scheme == c.endpoint.Scheme && strings.EqualFold(u.Host, c.endpoint.Host)
+}
+
+// redirect keeps the token on the hub: net/http alone would pass it to subdomains and other ports.
+func (c *client) redirect(next *http.Request, earlier []*http.Request) error {
+	if !c.isHub(next.URL) {
+		next.Header.Del("Authorization")
+		next.Header.Del("Referer")
+		// The hub describes a large file in the redirect to its storage.
+		if next.Method == http.MethodHead && next.Response.Header.Get("X-Linked-Etag") != "" {
+			return http.ErrUseLastResponse
+		}
+	}
+	if len(earlier) > maxRedirects {
+		return fmt.Errorf("more than %d redirects", maxRedirects)
+	}
+	return nil
+}
+
+// send asks for a resource from a byte offset on. The reply is a success, and its body fails when it stalls.
+func (c *client) send(ctx context.Context, method string, u *url.URL, offset int64) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	w := &watchdog{ctx: ctx, cancel: cancel, limit: c.stall}
+	w.timer = time.AfterFunc(c.stall, func() { cancel(fmt.Errorf("the connection stalled for %s", c.stall)) })
+	request, err := http.NewRequestWithContext(ctx, method, u.String(), nil)
+	if err != nil {
+		w.Close()
+		return nil, err
+	}
+	request.Header.Set("User-Agent", "thimble")
+	request.Header.Set("Accept-Encoding", "identity") // offsets and sizes count the file's own bytes
+	if c.token != "" {
+		request.Header.Set("Authorization", "Bearer "+c.token)
+	}
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	// A connection of its own: over HTTP/2 a new try would join the one that has just stalled.
+	request.Close = true
+	reply, err := (&http.Client{CheckRedirect: c.redirect}).Do(request)
+	if err != nil {
+		err = c.unreachable(err, context.Cause(ctx))
+		w.Close()
+		return nil, err
+	}
+	w.body, reply.Body = reply.Body, w
+	if reply.StatusCode >= http.StatusBadRequest {
+		defer reply.Body.Close()
+		return nil, c.refusal(reply)
+	}
+	return reply, nil
+}
+
+func (c *client) unreachable(err, cause error) error {
+	host := c.endpoint.Host
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		err = failed.Err // the address of a stored file carries a signature
+		if u, bad := url.Parse(failed.URL); bad == nil && u.Host != "" {
+			host = u.Host
+		}
+	}
+	err = fmt.Errorf("cannot reach %s (%w); check the network and HF_ENDPOINT", host, cmp.Or(cause, err))
+	dns, isDNS := errors.AsType[*net.DNSError](err)
+	if isDNS && dns.IsNotFound || errors.As(err, new(*tls.CertificateVerificationError)) {
+		return err
+	}
+	return transient{error: err}
+}
+
+func (c *client) refusal(reply *http.Response) error {
+	status := reply.StatusCode
+	text := fmt.Sprintf("%s answered %d %s", reply.Request.URL.Host, status, http.StatusText(status))
+	if detail := explanation(reply); detail != "" {
+		text += " (" + detail + ")"
+	}
+	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
+	switch {
+	case !c.isHub(reply.Request.URL):
+	case reply.Header.Get("X-Error-Code") == "GatedRepo":
+		text += "; accept the model's terms on its page, and set HF_TOKEN"
+	case denied && c.token == "":
+		text += "; check the name, and set HF_TOKEN if the repository is private or gated"
+	case denied:
+		text += "; check the name, and that the token is valid and may read it"
+	case status == http.StatusNotFound:
+		text += "; check the name, and HF_ENDPOINT if it is set"
+	}
+	err := &statusError{status, text}
+	if status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
+		seconds, _ := strconv.ParseUint(reply.Header.Get("Retry-After"), 10, 32)
+		return transient{err, min(time.Duration(seconds)*time.Second, maxPause)}
+	}
+	return err
+}
+
+// explanation is the server's own account of a refusal, as one short printable line.
+func explanation(reply *http.Response) string {
+	body, _ := io.ReadAll(io.LimitReader(reply.Body, 4096))
+	var object struct{ Error string }
+	text := strings.TrimSpace(string(body))
+	if json.Unmarshal(body, &object) == nil || strings.HasPrefix(text, "<") {
+		text = object.Error
+	}
+	words := strings.FieldsFunc(cmp.Or(reply.Header.Get("X-Error-Message"), text), func(r rune) bool {
+		return r == ' ' || !unicode.IsPrint(r)
+	})
+	return fmt.Sprintf("%.200s", strings.Join(words, " "))
+}
+
+// watchdog is a reply's body that ends its request when no byte comes for a while.
+type watchdog struct {
+	body   io.ReadCloser
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	limit  time.Duration
+}
+
+func (w *watchdog) Read(p []byte) (int, error) {
+	w.timer.Reset(w.limit)
+	n, err := w.body.Read(p)
+	w.timer.Stop() // a slow disk is not a stall
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = transient{error: cmp.Or(context.Cause(w.ctx), fmt.Errorf("the connection broke: %w", err))}
+	}
+	return n, err
+}
+
+func (w *watchdog) Close() error {
+	w.timer.Stop()
+	defer w.cancel(nil)
+	if w.body == nil {
+		return nil
+	}
+	return w.body.Close()
+}

@@ -1,0 +1,148 @@
+// Package hub gets models from the Hugging Face hub into the cache that huggingface_hub and llama.cpp share.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+)
+
+// Options adjusts Resolve. The hub's usual environment variables supply the rest.
+type Options struct {
+	File     string    // a GGUF file of the repository; it overrides the quant
+	Token    string    // it overrides HF_TOKEN and the token file
+	Offline  bool      // use the cache alone, as HF_HUB_OFFLINE does
+	Progress io.Writer // nil shows none
+}
+
+// Resolve returns the path of the GGUF file that "owner/repo[:quant]" names, or of its first part.
+// It downloads what the cache lacks, and converts a repository that has only safetensors.
+// When the hub fails and the cache has the model, it warns and returns that copy.
+func Resolve(ctx context.Context, name string, options Options) (string, error) {
+	r, err := newResolver(name, options)
+	if err != nil {
+		return "", err
+	}
+	return r.resolve(ctx)
+}
+
+type resolver struct {
+	request
+	client   *client
+	cache    cache
+	offline  bool
+	progress io.Writer
+
+	patience time.Duration // how long a cached model waits for news of a later one
+}
+
+func newResolver(name string, options Options) (*resolver, error) {
+	request, err := parseRequest(name, options.File)
+	if err != nil {
+		return nil, err
+	}
+	s, err := readSettings(options)
+	if err != nil {
+		return nil, err
+	}
+	return &resolver{
+		request: request, client: newClient(s, request.repo), cache: newCache(s.cache, request.repo),
+		offline: s.offline, progress: options.Progress, patience: 5 * time.Second,
+	}, nil
+}
+
+func (r *resolver) resolve(ctx context.Context) (string, error) {
+	cached, uncached := r.findCached()
+	if r.offline {
+		if uncached != nil {
+			return "", fmt.Errorf("%s: offline, and %w; fetch it once without --offline and HF_HUB_OFFLINE", r.request, uncached)
+		}
+		return cached(ctx)
+	}
+	path, err := r.update(ctx, uncached == nil)
+	switch {
+	case err == nil:
+		return path, nil
+	case ctx.Err() != nil:
+		return "", fmt.Errorf("%s: stopped, and the same command will resume: %w", r.request, ctx.Err())
+	case uncached == nil && !errors.As(err, new(conversionError)):
+		slog.Warn("using the cached model, since the hub failed", "model", r.request.String(), "error", err)
+		return cached(ctx)
+	}
+	return "", fmt.Errorf("%s: %w", r.request, err)
+}
+
+// update brings the cache level with the repository's main branch.
+func (r *resolver) update(ctx context.Context, cached bool) (string, error) {
+	rev, err := r.list(ctx, cached)
+	if err != nil {
+		return "", err
+	}
+	choice, err := r.choose(rev.names())
+	if err != nil {
+		return "", err
+	}
+	var path string
+	if len(choice.parts) > 0 {
+		path, err = r.cache.snapshot(rev.commit, choice.parts[0]), r.fetch(ctx, rev, choice.parts)
+	} else {
+		path, err = r.fetchAndConvert(ctx, rev, choice.convertTo)
+	}
+	if err != nil {
+		return "", err
+	}
+	// The branch moves last, so that it never names a snapshot which lacks the model.
+	if err := r.cache.setMain(rev.commit); err != nil {
+		slog.Warn("cannot record the model's revision in the cache", "error", err)
+	}
+	return path, nil
+}
+
+func (r *resolver) list(ctx context.Context, cached bool) (rev *revision, err error) {
+	if cached {
+		late := fmt.Errorf("%s gave no answer in %s", r.client.endpoint.Host, r.patience)
+		ctx, cancel := context.WithTimeoutCause(ctx, r.patience, late)
+		defer cancel()
+		return r.client.list(ctx)
+	}
+	err = r.client.retry(ctx, func() (advanced bool, err error) {
+		rev, err = r.client.list(ctx)
+		return false, err
+	})
+	return rev, err
+}
+
+// findCached looks for the model without the network. The function that it returns may still have to convert it.
+func (r *resolver) findCached() (func(context.Context) (string, error), error) {
+	found := func(path string) (func(context.Context) (string, error), error) {
+		return func(context.Context) (string, error) { return path, nil }, nil
+	}
+	var unconverted func(context.Context) (string, error)
+	reason := fmt.Errorf("it is not in the cache at %s", r.cache.root)
+	for i, commit := range r.cache.commits() {
+		rev := r.cache.revision(commit)
+		choice, err := r.choose(rev.names())
+		switch {
+		case err != nil:
+			if i == 0 && len(ggufModels(rev.names())) > 0 {
+				reason = fmt.Errorf("in the cache, %w", err)
+			}
+		case len(choice.parts) > 0:
+			return found(r.cache.snapshot(commit, choice.parts[0]))
+		case unconverted == nil && r.hasCheckpoint(rev):
+			unconverted = func(ctx context.Context) (string, error) { return r.fetchAndConvert(ctx, rev, choice.convertTo) }
+		}
+	}
+	if kind, ok := r.conversionType(); ok {
+		if paths := r.conversions(kind); len(paths) > 0 {
+			return found(paths[0])
+		}
+	}
+	if unconverted == nil {
+		return nil, reason
+	}
+	return unconverted, nil
+}

@@ -1,0 +1,100 @@
+package hub
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// settings are the hub's environment variables, read as huggingface_hub reads them.
+type settings struct {
+	endpoint *url.URL
+	cache    string
+	token    string
+	offline  bool
+	stall    time.Duration
+}
+
+func readSettings(options Options) (settings, error) {
+	s := settings{offline: options.Offline || enabled("HF_HUB_OFFLINE"), stall: 30 * time.Second}
+
+	var err error
+	s.endpoint, err = url.Parse(strings.TrimRight(cmp.Or(variable("HF_ENDPOINT"), "https://huggingface.co"), "/"))
+	if err != nil || s.endpoint.Host == "" || s.endpoint.Scheme != "http" && s.endpoint.Scheme != "https" {
+		return s, errors.New("HF_ENDPOINT must be an address that starts with https:// or http://")
+	}
+
+	if text := variable("HF_HUB_DOWNLOAD_TIMEOUT"); text != "" {
+		seconds, err := strconv.ParseUint(text, 10, 32)
+		if err != nil || seconds == 0 {
+			return s, fmt.Errorf("HF_HUB_DOWNLOAD_TIMEOUT is %q; give a whole number of seconds above 0", text)
+		}
+		s.stall = time.Duration(seconds) * time.Second
+	}
+
+	home := cmp.Or(pathVariable("HF_HOME"), under(cmp.Or(pathVariable("XDG_CACHE_HOME"), under(userHome(), ".cache")), "huggingface"))
+	s.cache = cmp.Or(pathVariable("HF_HUB_CACHE"), pathVariable("HUGGINGFACE_HUB_CACHE"), under(home, "hub"))
+	if s.cache == "" {
+		return s, errors.New("there is no home folder for the model cache; set HF_HOME")
+	}
+	if s.cache, err = filepath.Abs(s.cache); err != nil {
+		return s, err
+	}
+
+	if !s.offline {
+		s.token, err = readToken(options.Token, cmp.Or(pathVariable("HF_TOKEN_PATH"), under(home, "token")))
+	}
+	return s, err
+}
+
+func readToken(given, path string) (string, error) {
+	token := cmp.Or(strings.TrimSpace(given), variable("HF_TOKEN"), variable("HUGGING_FACE_HUB_TOKEN"))
+	if token == "" && path != "" {
+		data, err := os.ReadFile(path)
+		// In a shared HF_HOME the file may be another user's, and public models need no token.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+			return "", fmt.Errorf("reading the hub token: %w", err)
+		}
+		token = strings.TrimSpace(strings.TrimPrefix(string(data), "\ufeff"))
+	}
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fmt.Errorf("the hub token is not one word of ASCII; check --hf-token, HF_TOKEN and %s", path)
+	}
+	return token, nil
+}
+
+func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func enabled(name string) bool {
+	return slices.Contains([]string{"1", "on", "yes", "true"}, strings.ToLower(variable(name)))
+}
+
+// pathVariable expands ~ and the variables that are set, which a unit file or a Dockerfile leaves as typed.
+func pathVariable(name string) string {
+	path := os.Expand(variable(name), func(inner string) string { return cmp.Or(os.Getenv(inner), "$"+inner) })
+	if rest, ok := strings.CutPrefix(path, "~"); ok && (rest == "" || os.IsPathSeparator(rest[0])) {
+		return under(userHome(), rest)
+	}
+	return path
+}
+
+func userHome() string {
+	home, _ := os.UserHomeDir()
+	return home
+}
+
+// under joins a name to a folder, unless the folder is unknown.
+func under(folder, name string) string {
+	if folder == "" {
+		return ""
+	}
+	return filepath.Join(folder, name)
+}

@@ -1,0 +1,112 @@
+package instance
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"thimble/internal/api"
+	"thimble/internal/engine"
+)
+
+// Generation is a reply in the making. One goroutine reads it, through Events or through Ready and Drain.
+type Generation struct {
+	ctx    context.Context
+	stream *engine.Stream
+	// spell is nil unless log-probabilities were asked for.
+	spell      func(id int32) []byte
+	usage      api.Usage
+	firstToken time.Time
+	events     []api.Event
+}
+
+// Start checks a request and queues it. Cancel it through ctx.
+func (m *Instance) Start(ctx context.Context, request *api.Request) (*Generation, error) {
+	job, err := m.prepare(request)
+	if err != nil {
+		return nil, err
+	}
+	stream, err := m.Engine.Submit(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	g := &Generation{ctx: ctx, stream: stream, usage: api.Usage{Prompt: len(job.Prompt)}}
+	if request.Logprobs {
+		g.spell = m.Spelling
+	}
+	return g, nil
+}
+
+// Ready receives when Drain has something new.
+func (g *Generation) Ready() <-chan struct{} { return g.stream.Ready() }
+
+// Drain returns the new events, which hold until the next call. The reply is over after an End or an error.
+func (g *Generation) Drain() ([]api.Event, error) {
+	events, err := g.stream.Drain()
+	g.events = g.events[:0]
+	for _, event := range events {
+		g.events = append(g.events, g.convert(event))
+	}
+	return g.events, err
+}
+
+// Events waits for each event in turn. It ends after an End or an error.
+func (g *Generation) Events() iter.Seq2[api.Event, error] {
+	return func(yield func(api.Event, error) bool) {
+		for {
+			select {
+			case <-g.Ready():
+			case <-g.ctx.Done():
+				yield(api.Event{}, g.ctx.Err())
+				return
+			}
+			events, err := g.Drain()
+			for _, event := range events {
+				if !yield(event, nil) || event.End != nil {
+					return
+				}
+			}
+			if err != nil {
+				yield(api.Event{}, err)
+				return
+			}
+		}
+	}
+}
+
+// Usage counts the work up to the last event that was read.
+func (g *Generation) Usage() api.Usage { return g.usage }
+
+func (g *Generation) convert(from engine.Event) (event api.Event) {
+	switch {
+	case from.Progress != nil:
+		event.Progress = new(*from.Progress)
+		g.usage.Cached, g.usage.PromptTime = from.Progress.Cached, from.Progress.Elapsed
+	case from.Token != nil:
+		event.Text, event.Token = from.Token.Text, g.token(from.Token)
+		if g.usage.Generated++; g.usage.Generated == 1 {
+			g.firstToken = time.Now()
+		}
+		g.usage.GenerateTime = time.Since(g.firstToken)
+	default:
+		r := from.Result
+		event.Text, event.End = r.Text, &api.End{Finish: r.Finish, StopString: r.StopString, Slot: r.Slot}
+		g.usage = api.Usage{
+			Prompt: r.CachedTokens + r.PromptTokens, Cached: r.CachedTokens, Generated: r.GeneratedTokens,
+			Drafted: r.Drafted, DraftsAccepted: r.DraftsAccepted, PromptTime: r.PromptTime, GenerateTime: r.GenerateTime,
+		}
+	}
+	event.Usage = g.usage
+	return event
+}
+
+func (g *Generation) token(from *engine.Token) *api.Token {
+	token := &api.Token{ID: from.ID}
+	if g.spell != nil {
+		token.Piece, token.Logprob, token.Top = g.spell(from.ID), from.Logprob, make([]api.Token, len(from.Top))
+		for i, other := range from.Top {
+			token.Top[i] = api.Token{ID: other.ID, Piece: g.spell(other.ID), Logprob: other.Logprob}
+		}
+	}
+	return token
+}

@@ -1,0 +1,124 @@
+// Package instance joins a model's file, tokenizer, template, device and engine into something that answers requests.
+package instance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"path/filepath"
+	"time"
+
+	"thimble/internal/api"
+	"thimble/internal/chat"
+	"thimble/internal/config"
+	"thimble/internal/engine"
+	"thimble/internal/graph"
+	"thimble/internal/progress"
+	"thimble/internal/sample"
+)
+
+// Instance is a loaded model with its step loop.
+type Instance struct {
+	*Parts
+	Info   api.Model
+	Engine *engine.Engine
+
+	config   config.Config
+	sampling sample.Params
+	template *chat.Template
+	// noTemplate says why there is none.
+	noTemplate error
+}
+
+// Open downloads and loads a model, and starts its engine.
+func Open(ctx context.Context, c config.Config) (_ *Instance, err error) {
+	drafts := draftOptions(c.Drafts)
+	batch, microBatch := c.Model.BatchSizes()
+	perSlot := 2
+	if drafts.MTP || drafts.NGram {
+		perSlot = max(perSlot, 1+drafts.Max)
+	}
+	outputs := c.SlotCount() * perSlot
+	parts, err := Load(ctx, c.Model, Size{
+		Draft: drafts.MTP, Slots: c.SlotCount(), ContextPerSlot: c.ContextPerSlot(), Rows: max(microBatch, outputs), Outputs: outputs,
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, parts.Close())
+		}
+	}()
+	m := &Instance{Parts: parts, config: c, sampling: c.Sampling.Params(parts.File.Meta)}
+	if c.Drafts.NeedMTP && !parts.Model.HasHead {
+		return nil, errors.New("--spec-type draft-mtp needs a file with an MTP layer, and this one has none; leave the flag out")
+	}
+	if err := m.sampling.Validate(parts.Limits().Vocabulary); err != nil {
+		return nil, fmt.Errorf("the default sampling settings are not valid: %w", err)
+	}
+	if err := m.loadTemplate(); err != nil {
+		return nil, err
+	}
+	m.describe()
+	options := engine.Options{
+		ContextPerSlot: parts.ContextPerSlot, Batch: min(batch, microBatch), MaxQueue: c.Slots.MaxQueue, CacheBytes: cacheBytes(c.Slots.CacheMiB),
+		Identity: parts.Identity, SavePath: c.Slots.SavePath, SaveBytes: int64(c.Slots.SaveMiB) << 20, Drafts: drafts,
+	}
+	if parts.File.Mapped() {
+		options.WeightBytes = int(parts.File.Size())
+	}
+	m.Engine, err = engine.New(parts.Runner, parts.Vocabulary, options)
+	return m, err
+}
+
+func draftOptions(d config.Drafts) engine.DraftOptions {
+	switch d.Max {
+	case 0:
+		return engine.DraftOptions{}
+	case config.Auto:
+		d.Max = graph.MaxDraft
+	}
+	return engine.DraftOptions{MTP: d.MTP, NGram: d.NGram, Min: d.Min, Max: d.Max}
+}
+
+func cacheBytes(mib *int) int {
+	switch {
+	case mib == nil:
+		return engine.AutoCache
+	case *mib < 0:
+		return math.MaxInt
+	}
+	return *mib << 20
+}
+
+func (m *Instance) describe() {
+	m.Info = api.Model{
+		Name: cmp.Or(m.config.Model.Repo, filepath.Base(m.File.Path)), Aliases: m.config.Server.Aliases, Path: m.File.Path, Loaded: time.Now(),
+		Context: m.ContextPerSlot, TrainedContext: m.Model.TrainedContext, Slots: m.Limits().Slots,
+		Vocab: m.Limits().Vocabulary, Width: m.Limits().Width,
+	}
+	if len(m.Info.Aliases) > 0 {
+		m.Info.Name = m.Info.Aliases[0]
+	}
+	if m.template != nil {
+		m.Info.Template = m.template.Source
+	}
+	for _, t := range m.File.Tensors {
+		m.Info.Parameters, m.Info.Bytes = m.Info.Parameters+int64(t.Values()), m.Info.Bytes+int64(t.Bytes())
+	}
+	slog.Info("loaded", "architecture", m.Model.Architecture, "weights", progress.Size(m.Info.Bytes), "context", m.Info.Context,
+		"cache_when_full", progress.Size(int64(m.Plan.Devices[0].CacheBytes)), "slots", m.Info.Slots, "mtp", m.Limits().Draft,
+		"threads", m.CPU.Threads(), "kernels", m.CPU.Kernels())
+}
+
+// Close ends the requests that are left, saves the prompt cache and frees the model.
+func (m *Instance) Close() error {
+	if err := m.Engine.Close(); err != nil {
+		return err // a stalled step still reads the model
+	}
+	return m.Parts.Close()
+}

@@ -1,0 +1,107 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"time"
+
+	"thimble/internal/api"
+	"thimble/internal/api/openai"
+)
+
+// Limits of an exchange.
+const (
+	maxBodyBytes   = 32 << 20
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 30 * time.Second
+	bodyTimeout    = 2 * time.Minute
+	// writeTimeout is how long a client may leave a reply unread before it counts as gone.
+	writeTimeout = 2 * time.Minute
+	idleTimeout  = 10 * time.Minute
+
+	retryAfterSeconds = "1"
+)
+
+// These end a request whose client can be told nothing more.
+var (
+	errHungUp   = errors.New("the client hung up")
+	errReported = errors.New("the stream ended with an error")
+)
+
+var errBodyTooLarge = api.Errorf(http.StatusRequestEntityTooLarge, "the body is larger than the limit of %d MiB", maxBodyBytes>>20)
+
+// body reads the request's JSON object, whatever content type it claims: curl -d claims a form.
+func (c *call) body() (*api.Object, error) {
+	if c.r.ContentLength > maxBodyBytes {
+		return nil, errBodyTooLarge
+	}
+	// The HTTP server lifts the deadline when the body ends.
+	if c.r.ContentLength != 0 {
+		_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(bodyTimeout))
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBodyBytes))
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case tooLarge:
+		return nil, errBodyTooLarge
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, api.Errorf(http.StatusRequestTimeout, "the body took longer than %v to arrive", bodyTimeout)
+	case err != nil:
+		return nil, api.Errorf(http.StatusBadRequest, "the body could not be read: %v", err)
+	}
+	return api.ParseObject(data)
+}
+
+// reply answers with a JSON value.
+func (c *call) reply(value any) error { return c.send(http.StatusOK, value) }
+
+// refuse answers with an error.
+func (c *call) refuse(err error) {
+	refusal := c.classify(err)
+	if refusal.Status == http.StatusServiceUnavailable {
+		c.w.Header().Set("Retry-After", retryAfterSeconds)
+	}
+	_ = c.send(refusal.Status, openai.ErrorBody(refusal)) // it fails only if the client is gone
+}
+
+// classify logs an error. A refusal may quote the request, so its words are logged only among the details.
+func (c *call) classify(err error) *api.Error {
+	refusal := api.Classify(err)
+	level := slog.LevelDebug
+	if refusal.Status == http.StatusInternalServerError {
+		level = slog.LevelError
+	}
+	slog.Log(c.r.Context(), level, "request failed", "route", c.r.URL.Path, "status", refusal.Status, "error", refusal.Message)
+	return refusal
+}
+
+func (c *call) send(status int, value any) error {
+	var body bytes.Buffer
+	if err := appendJSON(&body, value); err != nil {
+		return err
+	}
+	c.w.Header().Set("Content-Type", "application/json; charset=utf-8")
+	c.w.Header().Set("X-Content-Type-Options", "nosniff")
+	c.w.WriteHeader(status)
+	return c.write(body.Bytes())
+}
+
+func (c *call) write(data []byte) error {
+	_ = http.NewResponseController(c.w).SetWriteDeadline(time.Now().Add(writeTimeout))
+	if _, err := c.w.Write(data); err != nil {
+		return errHungUp
+	}
+	return nil
+}
+
+// appendJSON writes a value and a newline, leaving < and > as they are: model output is full of them.
+func appendJSON(dst *bytes.Buffer, value any) error {
+	encoder := json.NewEncoder(dst)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

@@ -1,0 +1,155 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"math"
+	"net/http"
+	"time"
+
+	"thimble/internal/api"
+	"thimble/internal/api/openai"
+	"thimble/internal/instance"
+)
+
+// generate makes a completion route of a wire format. All that can be refused is refused before a stream starts.
+func (h *handler) generate(decode api.Decoder) func(*call) error {
+	return func(c *call) error {
+		body, err := c.body()
+		if err != nil {
+			return err
+		}
+		request := c.model.NewRequest()
+		encoder, err := decode(body, request)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(c.r.Context())
+		defer cancel() // a failed write ends the work too
+		generation, err := c.model.Start(ctx, request)
+		if err != nil {
+			return c.unlessHungUp(err)
+		}
+		if request.Stream {
+			err = c.stream(generation, encoder, h.pingInterval)
+		} else {
+			err = c.whole(generation, encoder)
+		}
+		logRequest(c.r.URL.Path, generation.Usage(), err)
+		return err
+	}
+}
+
+func (c *call) unlessHungUp(err error) error {
+	if c.r.Context().Err() != nil {
+		return errHungUp
+	}
+	return err
+}
+
+func (c *call) whole(generation *instance.Generation, encoder api.Encoder) error {
+	var reply api.Reply
+	for event, err := range generation.Events() {
+		if err != nil {
+			return c.unlessHungUp(err)
+		}
+		reply.Add(event)
+	}
+	return c.reply(encoder.Whole(&reply))
+}
+
+// stream sends the headers at once, and then the events, with a comment in each silence of the given length.
+// Events that are ready together go in one write.
+func (c *call) stream(generation *instance.Generation, encoder api.Encoder, pingInterval time.Duration) error {
+	header := c.w.Header()
+	header.Set("Content-Type", "text/event-stream; charset=utf-8")
+	header.Set("Cache-Control", "no-cache")
+	header.Set("X-Accel-Buffering", "no") // or nginx holds the stream back
+	if pingInterval <= 0 {
+		pingInterval = math.MaxInt64
+	}
+	silence := time.NewTimer(pingInterval)
+	defer silence.Stop()
+
+	var pending bytes.Buffer
+	for over := false; ; {
+		if err := c.flush(&pending); err != nil || over {
+			return err
+		}
+		silence.Reset(pingInterval)
+		for pending.Len() == 0 && !over {
+			select {
+			case <-c.r.Context().Done():
+				return errHungUp
+			case <-silence.C:
+				pending.WriteString(":\n\n")
+			case <-generation.Ready():
+				var err error
+				if over, err = appendEvents(&pending, generation, encoder); err != nil {
+					return c.failStream(&pending, err)
+				}
+			}
+		}
+	}
+}
+
+func (c *call) flush(pending *bytes.Buffer) error {
+	defer pending.Reset()
+	if c.write(pending.Bytes()) != nil || http.NewResponseController(c.w).Flush() != nil {
+		return errHungUp
+	}
+	return nil
+}
+
+// failStream ends a stream with an error, which can no longer be a status.
+func (c *call) failStream(pending *bytes.Buffer, cause error) error {
+	if c.r.Context().Err() != nil {
+		return errHungUp
+	}
+	_ = appendFrame(pending, api.Frame{Data: openai.ErrorBody(c.classify(cause))}) // strings and integers always encode
+	_ = c.flush(pending)
+	return errReported
+}
+
+func appendEvents(dst *bytes.Buffer, generation *instance.Generation, encoder api.Encoder) (over bool, err error) {
+	events, failure := generation.Drain()
+	for _, event := range events {
+		for _, frame := range encoder.Frames(event) {
+			if err := appendFrame(dst, frame); err != nil {
+				return false, err
+			}
+		}
+		over = event.End != nil
+	}
+	return over, failure
+}
+
+func appendFrame(dst *bytes.Buffer, frame api.Frame) error {
+	start := dst.Len()
+	if frame.Name != "" {
+		dst.WriteString("event: " + frame.Name + "\n")
+	}
+	dst.WriteString("data: ")
+	if literal, ok := frame.Data.(api.Literal); ok {
+		dst.WriteString(string(literal) + "\n")
+	} else if err := appendJSON(dst, frame.Data); err != nil {
+		dst.Truncate(start)
+		return err
+	}
+	dst.WriteByte('\n')
+	return nil
+}
+
+func logRequest(route string, usage api.Usage, err error) {
+	outcome := "answered"
+	if errors.Is(err, errHungUp) {
+		outcome = "cancelled"
+	} else if err != nil {
+		outcome = "failed"
+	}
+	slog.Info(outcome, "route", route, "prompt", usage.Prompt, "cached", usage.Cached, "generated", usage.Generated,
+		"drafted", usage.Drafted, "accepted", usage.DraftsAccepted,
+		"prompt_per_second", math.Round(usage.PromptRate()*10)/10, "generated_per_second", math.Round(usage.GenerateRate()*10)/10)
+}

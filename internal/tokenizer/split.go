@@ -1,0 +1,101 @@
+package tokenizer
+
+import (
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// splitRule cuts text into the pieces within which tokens merge. The models define it by regular expressions that
+// need look-ahead, which Go's lack.
+type splitRule struct {
+	digits     int  // the most in one piece
+	marks      bool // combining marks count as letters
+	classic    bool // GPT-2's rule, after every digit is cut out
+	wholeWords bool // a piece that is a token needs no merges
+}
+
+var splitRules = map[string]splitRule{
+	"qwen2": {digits: 1}, "deepseek-r1-qwen": {digits: 1}, "qwen35": {digits: 1, marks: true}, "smollm": {digits: 1, classic: true},
+	"llama-bpe": {digits: 3, wholeWords: true}, "llama3": {digits: 3, wholeWords: true}, "llama-v3": {digits: 3, wholeWords: true},
+}
+
+type class uint8
+
+const (
+	letter class = iota
+	number
+	space
+	other
+	nothing
+)
+
+func (s splitRule) classify(text string) (class, int) {
+	r, size := utf8.DecodeRuneInString(text)
+	switch {
+	case size == 0:
+		return nothing, 0
+	case unicode.IsLetter(r), s.marks && unicode.IsMark(r):
+		return letter, size
+	case unicode.IsNumber(r):
+		return number, size
+	case unicode.IsSpace(r):
+		return space, size
+	}
+	return other, size
+}
+
+// skip passes over at most limit characters of a class, from an offset on.
+func (s splitRule) skip(text string, at int, wanted class, limit int) int {
+	for range limit {
+		found, size := s.classify(text[at:])
+		if found != wanted {
+			break
+		}
+		at += size
+	}
+	return at
+}
+
+func (s splitRule) contraction(text string) int {
+	if text[0] != '\'' {
+		return 0
+	}
+	for _, ending := range []string{"s", "t", "re", "ve", "m", "ll", "d", "ſ"} { // the long s folds to s
+		if rest := text[1:min(len(text), 1+len(ending))]; s.classic && rest == ending && ending != "ſ" || !s.classic && strings.EqualFold(rest, ending) {
+			return 1 + len(ending)
+		}
+	}
+	return 0
+}
+
+// next is the length of the text's first piece.
+func (s splitRule) next(text string) int {
+	if n := s.contraction(text); n > 0 {
+		return n
+	}
+	first, size := s.classify(text)
+	second, _ := s.classify(text[size:])
+	leadsWord := text[0] == ' ' || !s.classic && text[0] != '\r' && text[0] != '\n'
+	switch {
+	case first == number:
+		return s.skip(text, 0, number, s.digits)
+	case first == letter, second == letter && leadsWord:
+		return s.skip(text, size, letter, len(text))
+	case first == other, second == other && text[0] == ' ':
+		end := s.skip(text, size, other, len(text))
+		if s.classic {
+			return end
+		}
+		return len(text) - len(strings.TrimLeft(text[end:], "\r\n"))
+	}
+	end := s.skip(text, 0, space, len(text))
+	if lineEnd := strings.LastIndexAny(text[:end], "\r\n"); lineEnd >= 0 && !s.classic {
+		return lineEnd + 1
+	}
+	if after, _ := s.classify(text[end:]); after == nothing || s.classic && after == number || end == size {
+		return end
+	}
+	_, last := utf8.DecodeLastRuneInString(text[:end])
+	return end - last // the last space goes with what follows
+}
