@@ -42,10 +42,10 @@ type File struct {
 	Meta    Meta
 	Tensors []*Tensor
 
-	byName      map[string]*Tensor
-	parts       []*part
-	mapped      bool
-	fingerprint [32]byte
+	byName         map[string]*Tensor
+	parts          []*part
+	mapped, locked bool
+	fingerprint    [32]byte
 }
 
 // Open reads a model's header and makes its tensors' data available. Any part's path opens a split model.

@@ -82,6 +82,7 @@ func (f *File) load(options Options) error {
 			}
 		}
 	}
+	f.locked = s.lock
 	return nil
 }
 

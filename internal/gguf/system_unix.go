@@ -24,3 +24,7 @@ func lockMemory(memory []byte) error {
 	}
 	return unix.Mlock(memory)
 }
+
+func unlockMemory(pages []byte) error { return unix.Munlock(pages) }
+
+func dropMapped(pages []byte) error { return unix.Madvise(pages, unix.MADV_DONTNEED) }

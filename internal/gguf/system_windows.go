@@ -41,3 +41,10 @@ func lockMemory(memory []byte) error {
 func openDirect(path string) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDONLY|windows.O_FILE_FLAG_NO_BUFFERING, 0)
 }
+
+func unlockMemory(pages []byte) error {
+	return windows.VirtualUnlock(uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)))
+}
+
+// dropMapped relies on VirtualUnlock taking pages that are not locked out of the working set.
+func dropMapped(pages []byte) error { return unlockMemory(pages) }

@@ -68,11 +68,27 @@ func Load(ctx context.Context, m config.Model, size Size) (*Parts, error) {
 	if p.File, err = openWithProgress(path, m.File); err != nil {
 		return nil, err
 	}
-	p.CPU = cpu.New(cpu.Options{Threads: m.Threads, BatchThreads: m.BatchThreads})
+	p.CPU = cpu.New(cpu.Options{Threads: m.Threads, BatchThreads: m.BatchThreads, Moved: p.File.Forget})
 	if p.Loaded, err = load.New(p.File, []backend.Device{p.CPU}, options); err != nil {
 		return nil, errors.Join(err, p.CPU.Close(), p.File.Close())
 	}
+	p.forgetUnused()
 	return p, nil
+}
+
+// forgetUnused frees the tensors that no graph reads, such as an MTP layer that is switched off.
+func (p *Parts) forgetUnused() {
+	used := map[string]bool{}
+	for _, device := range p.Plan.Devices {
+		for _, w := range device.Weights {
+			used[w.Name] = true
+		}
+	}
+	for _, t := range p.File.Tensors {
+		if !used[t.Name] {
+			p.File.Forget(t.Data, nil)
+		}
+	}
 }
 
 func inspect(header *gguf.File, options model.Options) (*tokenizer.Tokenizer, error) {

@@ -33,17 +33,24 @@ func Release(data []byte) error {
 	return nil
 }
 
+// WholePages is the part of data that shares no page with anything else.
+func WholePages(data []byte) []byte {
+	page := os.Getpagesize()
+	data = data[min(int(-Address(data)%uintptr(page)), len(data)):]
+	return data[:len(data)/page*page]
+}
+
 // Discard zeroes any part of a reservation, and gives its whole pages back to the system.
 func Discard(data []byte) error {
-	page := os.Getpagesize()
-	start := min(int(-address(data)%uintptr(page)), len(data))
-	end := start + (len(data)-start)/page*page
-	clear(data[:start])
-	clear(data[end:])
-	if start == end {
+	pages := WholePages(data)
+	if len(pages) == 0 {
+		clear(data)
 		return nil
 	}
-	if err := discard(data[start:end]); err != nil {
+	start := int(Address(pages) - Address(data))
+	clear(data[:start])
+	clear(data[start+len(pages):])
+	if err := discard(pages); err != nil {
 		return fmt.Errorf("cannot give memory back: %w", err)
 	}
 	return nil
@@ -67,4 +74,5 @@ func view[T float32 | int32](data []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/4)
 }
 
-func address(data []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(data))) }
+// Address is where a slice starts, for comparing and prefetching. Nothing may be read through it.
+func Address[T any](values []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(values))) }

@@ -18,7 +18,7 @@ func discard(pages []byte) error {
 
 // PreferHugePages asks for huge pages, where the system has them. Call it before the memory is touched.
 func PreferHugePages(data []byte) {
-	if skip := int(-address(data) % uintptr(os.Getpagesize())); skip < len(data) {
+	if skip := int(-Address(data) % uintptr(os.Getpagesize())); skip < len(data) {
 		_ = unix.Madvise(data[skip:], unix.MADV_HUGEPAGE) // only a hint
 	}
 }

@@ -17,13 +17,13 @@ func reserve(bytes int) ([]byte, error) {
 	return unsafe.Slice(*(**byte)(unsafe.Pointer(&base)), bytes), nil
 }
 
-func release(data []byte) error { return windows.VirtualFree(address(data), 0, windows.MEM_RELEASE) }
+func release(data []byte) error { return windows.VirtualFree(Address(data), 0, windows.MEM_RELEASE) }
 
 func discard(pages []byte) error {
-	if err := windows.VirtualFree(address(pages), uintptr(len(pages)), windows.MEM_DECOMMIT); err != nil {
+	if err := windows.VirtualFree(Address(pages), uintptr(len(pages)), windows.MEM_DECOMMIT); err != nil {
 		return err
 	}
-	_, err := windows.VirtualAlloc(address(pages), uintptr(len(pages)), windows.MEM_COMMIT, windows.PAGE_READWRITE)
+	_, err := windows.VirtualAlloc(Address(pages), uintptr(len(pages)), windows.MEM_COMMIT, windows.PAGE_READWRITE)
 	return err
 }
 

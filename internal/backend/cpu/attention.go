@@ -176,7 +176,7 @@ func (a *attention) sumSpan(w *worker, t *tile, start int, scores []float32, s s
 	for page := start; page < min(start+spanTokens, t.length); page += graph.PageTokens {
 		count := min(graph.PageTokens, t.length-page)
 		padded, values := roundUp(count, kernel.TileRows), a.values.at(seq, t.head, page, count)
-		w.product = kernel.Product{Matrix: a.keys.at(seq, t.head, page, padded), Inputs: w.rows, Ahead: kernel.Address(values.Data)}
+		w.product = kernel.Product{Matrix: a.keys.at(seq, t.head, page, padded), Inputs: w.rows, Ahead: offheap.Address(values.Data)}
 		w.Multiply(&w.product)
 		for query := range s.tops {
 			s.absorb(w.Set, query, scores[query*graph.PageTokens:][:padded], places[query/a.group].position+1-page)
@@ -185,7 +185,7 @@ func (a *attention) sumSpan(w *worker, t *tile, start int, scores []float32, s s
 		nextKeys, nextValues := a.keys.at(seq, t.head, next, graph.PageTokens).Data, a.values.at(seq, t.head, next, graph.PageTokens).Data
 		w.mix = kernel.Mix{
 			Values: values, Weights: scores, Sums: s.sums,
-			Ahead: [2]uintptr{kernel.Address(nextKeys), kernel.Address(nextValues)}, AheadBytes: max(len(nextKeys), len(nextValues)),
+			Ahead: [2]uintptr{offheap.Address(nextKeys), offheap.Address(nextValues)}, AheadBytes: max(len(nextKeys), len(nextValues)),
 		}
 		w.Mix(&w.mix)
 	}

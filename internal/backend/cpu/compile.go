@@ -84,14 +84,6 @@ func (c *compiler) value(v graph.Value) *value {
 	return &value{Shape: c.Shapes[v], data: offheap.Floats(c.memory.Value(v).Host()), pitch: backend.Pitch(c.Shapes[v].Width)}
 }
 
-func (c *compiler) matrix(w *graph.Weight) kernel.Matrix {
-	return c.device.format(w.Type).Matrix(c.memory.Weight(w).Host(), w.Cols)
-}
-
-func (c *compiler) vector(w *graph.Weight) []float32 {
-	return offheap.Floats(c.memory.Weight(w).Host())
-}
-
 func (c *compiler) scratch(purpose string, shape graph.Shape, bytes int) []byte {
 	key := scratchKey{purpose, shape, bytes}
 	if c.device.scratch[key] == nil && c.err == nil {

@@ -7,6 +7,7 @@ import (
 
 	"thimble/internal/backend"
 	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
 	"thimble/internal/offheap"
 	"thimble/internal/quant"
 )
@@ -20,20 +21,27 @@ type Options struct {
 	Threads, BatchThreads int
 	// Plain uses no vector instructions.
 	Plain bool
+	// Moved, if not nil, hears of weights that the device will not read again, and at the end of each of its own copy.
+	Moved func(from, to []byte)
 }
 
-// Device runs each step on a pool of threads, of which the caller is one.
+// Device serves one model. It runs each step on a pool of threads, of which the caller is one.
 type Device struct {
 	kernels               kernel.Set
 	threads, batchThreads int
 	pool                  *pool
 	formats               map[quant.Type]*kernel.Format
+	matrices              map[*graph.Weight]*kernel.Matrix
+	moved                 func(from, to []byte)
 	scratch               map[scratchKey][]byte
 }
 
 // New starts the workers.
 func New(options Options) *Device {
-	d := &Device{kernels: kernel.Best(), formats: map[quant.Type]*kernel.Format{}, scratch: map[scratchKey][]byte{}}
+	d := &Device{
+		kernels: kernel.Best(), moved: options.Moved,
+		formats: map[quant.Type]*kernel.Format{}, matrices: map[*graph.Weight]*kernel.Matrix{}, scratch: map[scratchKey][]byte{},
+	}
 	if options.Plain {
 		d.kernels = kernel.Plain()
 	}

@@ -107,8 +107,8 @@ func (d *deltaNet) advance(w *worker, seq *graph.Seq, keyHead, run int, rows spa
 	step, memory := &w.delta, d.memories[seq.Slot*d.Memory.Floats+head*size*size:]
 	for column := 0; column < size; column += columns {
 		step.To = memory[column*size:][:size*columns]
-		if step.Ahead = kernel.Address(memory) + uintptr(4*(column+columns)*size); column+columns == size && run+1 < d.runs() {
-			step.Ahead = kernel.Address(memory[d.KeyHeads*size*size:])
+		if step.Ahead = offheap.Address(memory) + uintptr(4*(column+columns)*size); column+columns == size && run+1 < d.runs() {
+			step.Ahead = offheap.Address(memory[d.KeyHeads*size*size:])
 		}
 		for i := range rows.count {
 			if step.From = step.To; rows.first+i == committed {

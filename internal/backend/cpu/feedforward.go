@@ -41,9 +41,13 @@ func (s *slabs) rows(slab int, rows span) kernel.Matrix {
 }
 
 func (c *compiler) feedForward(op *graph.Experts, n graph.Node) {
+	hold := c.packed
+	if len(n.In) > 1 {
+		hold = func(w *graph.Weight) kernel.Matrix { return *c.matrix(w) }
+	}
 	f := &feedForward{
 		program: c.program, routes: c.routes, out: c.value(n.Out),
-		gate: slabs{c.matrix(op.Gate.Weight), op.Gate}, up: slabs{c.matrix(op.Up.Weight), op.Up}, down: slabs{c.matrix(op.Down), wholeBand(op.Down)},
+		gate: slabs{hold(op.Gate.Weight), op.Gate}, up: slabs{hold(op.Up.Weight), op.Up}, down: slabs{hold(op.Down), wholeBand(op.Down)},
 	}
 	f.in, f.expandTask, f.contractTask = c.operand(n.In[0], f.gate.Matrix, f.up.Matrix), f.expand, f.contract
 	choices := c.maxRows(f.in.Rows)
@@ -99,7 +103,7 @@ func (f *feedForward) expand(w *worker, index int) {
 	for i, c := range choices {
 		w.rows[i] = f.in.input(int(c.row), results[i*pitch:])
 	}
-	w.product = kernel.Product{Matrix: f.gate.rows(p.part, p.weights), Inputs: w.rows, Ahead: kernel.Address(up.Data)}
+	w.product = kernel.Product{Matrix: f.gate.rows(p.part, p.weights), Inputs: w.rows, Ahead: offheap.Address(up.Data)}
 	w.Multiply(&w.product)
 	w.product = kernel.Product{Matrix: up, Inputs: w.rows, Offset: width}
 	w.Multiply(&w.product)
@@ -125,7 +129,7 @@ func (f *feedForward) contract(w *worker, index int) {
 		}
 		w.product = kernel.Product{Matrix: f.down.rows(g.slab, p.weights), Offset: p.weights.first, Accumulate: true}
 		if i+1 < len(f.groups) {
-			w.product.Ahead = kernel.Address(f.down.rows(f.groups[i+1].slab, p.weights).Data)
+			w.product.Ahead = offheap.Address(f.down.rows(f.groups[i+1].slab, p.weights).Data)
 		}
 		for first, run := 0, evenRows(g.count, f.down.Matrix); first < g.count; first += run {
 			w.rows = resize(w.rows, min(run, g.count-first))

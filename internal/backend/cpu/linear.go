@@ -73,7 +73,7 @@ type linearPart struct {
 }
 
 func (c *compiler) linear(weight *graph.Weight, in, out graph.Value) {
-	m := c.matrix(weight)
+	m := c.packed(weight)
 	part := linearPart{m, c.operand(in, m), c.value(out)}
 	s, ok := lastStage[*linearStage](c)
 	if !ok || s.source != in {
@@ -90,7 +90,7 @@ func (s *linearStage) run() {
 		return
 	}
 	for i := range s.parts {
-		bytes += len(s.parts[i].Data)
+		bytes += s.parts[i].Bytes()
 	}
 	s.start(rows*bytes, s.pool.threads())
 	for i := range s.parts {

@@ -23,6 +23,7 @@ type worker struct {
 	delta   kernel.DeltaStep
 
 	rows     []kernel.Row
+	bytes    []byte
 	floats   []float32
 	blocks   []kernel.Block
 	pointers []*float32

@@ -56,8 +56,9 @@ func (c *compiler) rowFunction(n graph.Node) task {
 	switch op := n.Op.(type) {
 	case *graph.Embed:
 		table := c.matrix(op.Table)
-		return func(_ *worker, row int) {
-			quant.Decode(table.Type, out.row(row), table.Band(int(p.step.Tokens[row]), 1).Data)
+		return func(w *worker, row int) {
+			w.bytes = resize(w.bytes, table.RowBytes)
+			quant.Decode(table.Type, out.row(row), table.Row(int(p.step.Tokens[row]), w.bytes))
 		}
 	case *graph.Select:
 		return func(_ *worker, row int) { copy(out.row(row), x.row(int(p.step.Outputs[row]))) }

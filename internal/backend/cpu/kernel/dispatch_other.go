@@ -17,6 +17,8 @@ func newVectorWorkspace() vectorWorkspace     { return vectorWorkspace{} }
 
 func Pause() {}
 
+func (Set) CanPack(Matrix) bool { return false }
+
 func (Set) Quantize(dst []Block, src []float32)           { plainQuantize(dst, src) }
 func (Set) SumOfSquares(x []float32) float32              { return plainSumOfSquares(x) }
 func (Set) Blend(dst, x, y []float32, a, b float32)       { plainBlend(dst, x, y, a, b) }

@@ -7,30 +7,115 @@ import "thimble/internal/quant"
 const stageBytes, panelRows, floatRows = 4096, 4, 3
 
 var blockKernels = map[quant.Type]*blockKernel{
-	quant.Q8_0:        {unpackQ80, []directFunc{directQ80x1, directQ80x2, directQ80x3, directQ80x4}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.Q4_0:        {unpackQ40, []directFunc{directQ40x1, directQ40x2, directQ40x3, directQ40x4}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.Q4_1:        {unpackQ41, []directFunc{directQ41x1}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.Q5_0:        {unpackQ50, []directFunc{directQ50x1}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.Q5_1:        {unpackQ51, []directFunc{directQ51x1}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.IQ4NL:       {unpackIQ4NL, []directFunc{directIQ4NLx1}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.MXFP4:       {unpackMXFP4, []directFunc{directMXFP4x1}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.Q2K:         {unpackQ2K, []directFunc{directQ2Kx1}, [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, 768},
-	quant.Q3K:         {unpackQ3K, []directFunc{directQ3Kx1}, [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, 768},
-	quant.Q4K:         {unpackQ4K, []directFunc{directQ4Kx1, directQ4Kx2, directQ4Kx3, directQ4Kx4}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.Q5K:         {unpackQ5K, []directFunc{directQ5Kx1, directQ5Kx2, directQ5Kx3, directQ5Kx4}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.Q6K:         {unpackQ6K, []directFunc{directQ6Kx1, directQ6Kx2, directQ6Kx3, directQ6Kx4}, [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, 768},
-	quant.IQ4XS:       {unpackIQ4XS, []directFunc{directIQ4XSx1}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.IQ3S:        {unpackIQ3S, []directFunc{directIQ3Sx1}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.IQ3XXS:      {unpackIQ3XXS, []directFunc{directIQ3XXSx1}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.IQ2S:        {unpackIQ2S, []directFunc{directIQ2Sx1}, [panelRows]panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4}, 768},
-	quant.IQ2XS:       {unpackIQ2XS, []directFunc{directIQ2XSx1}, [panelRows]panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4}, 768},
-	quant.IQ2XXS:      {unpackIQ2XXS, []directFunc{directIQ2XXSx1}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.IQ1S:        {unpackIQ1S, []directFunc{directIQ1Sx1}, [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, 640},
-	quant.IQ1M:        {unpackIQ1M, []directFunc{directIQ1Mx1}, [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, 768},
-	quant.Turbo4:      {unpackTurbo4, []directFunc{}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.Turbo4Short: {unpackTurbo4Short, []directFunc{}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.Turbo3:      {unpackTurbo3, []directFunc{}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.Turbo3Short: {unpackTurbo3Short, []directFunc{}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.Turbo2:      {unpackTurbo2, []directFunc{directTurbo2x1}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
-	quant.Turbo2Short: {unpackTurbo2Short, []directFunc{}, [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, 640},
+	quant.Q8_0: {
+		unpack: unpackQ80, direct: []directFunc{directQ80x1, directQ80x2, directQ80x3, directQ80x4},
+		unpackPacked: unpackPackedQ80, packed: []packedFunc{packedQ80x1, packedQ80x2, packedQ80x3, packedQ80x4},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.Q4_0: {
+		unpack: unpackQ40, direct: []directFunc{directQ40x1, directQ40x2, directQ40x3},
+		unpackPacked: unpackPackedQ40, packed: []packedFunc{packedQ40x1, packedQ40x2, packedQ40x3, packedQ40x4},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.Q4_1: {
+		unpack: unpackQ41, direct: []directFunc{directQ41x1},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.Q5_0: {
+		unpack: unpackQ50, direct: []directFunc{directQ50x1},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.Q5_1: {
+		unpack: unpackQ51, direct: []directFunc{directQ51x1},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.IQ4NL: {
+		unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1, directIQ4NLx2},
+		unpackPacked: unpackPackedIQ4NL, packed: []packedFunc{packedIQ4NLx1, packedIQ4NLx2, packedIQ4NLx3, packedIQ4NLx4},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.MXFP4: {
+		unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1, directMXFP4x2},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.Q2K: {
+		unpack: unpackQ2K, direct: []directFunc{directQ2Kx1},
+		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+	},
+	quant.Q3K: {
+		unpack: unpackQ3K, direct: []directFunc{directQ3Kx1},
+		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+	},
+	quant.Q4K: {
+		unpack: unpackQ4K, direct: []directFunc{directQ4Kx1, directQ4Kx2, directQ4Kx3},
+		unpackPacked: unpackPackedQ4K, packed: []packedFunc{packedQ4Kx1, packedQ4Kx2, packedQ4Kx3, packedQ4Kx4},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.Q5K: {
+		unpack: unpackQ5K, direct: []directFunc{directQ5Kx1, directQ5Kx2, directQ5Kx3},
+		unpackPacked: unpackPackedQ5K, packed: []packedFunc{packedQ5Kx1, packedQ5Kx2, packedQ5Kx3, packedQ5Kx4},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.Q6K: {
+		unpack: unpackQ6K, direct: []directFunc{directQ6Kx1, directQ6Kx2},
+		unpackPacked: unpackPackedQ6K, packed: []packedFunc{packedQ6Kx1, packedQ6Kx2, packedQ6Kx3, packedQ6Kx4},
+		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+	},
+	quant.IQ4XS: {
+		unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.IQ3S: {
+		unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.IQ3XXS: {
+		unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.IQ2S: {
+		unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1},
+		panel: [panelRows]panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4}, panelBytes: 768,
+	},
+	quant.IQ2XS: {
+		unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1},
+		panel: [panelRows]panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4}, panelBytes: 768,
+	},
+	quant.IQ2XXS: {
+		unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.IQ1S: {
+		unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1},
+		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+	},
+	quant.IQ1M: {
+		unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1},
+		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+	},
+	quant.Turbo4: {
+		unpack: unpackTurbo4, direct: []directFunc{},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.Turbo4Short: {
+		unpack: unpackTurbo4Short, direct: []directFunc{},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.Turbo3: {
+		unpack: unpackTurbo3, direct: []directFunc{},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.Turbo3Short: {
+		unpack: unpackTurbo3Short, direct: []directFunc{},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.Turbo2: {
+		unpack: unpackTurbo2, direct: []directFunc{},
+		unpackPacked: unpackPackedTurbo2, packed: []packedFunc{packedTurbo2x1, packedTurbo2x2, packedTurbo2x3, packedTurbo2x4},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
+	quant.Turbo2Short: {
+		unpack: unpackTurbo2Short, direct: []directFunc{},
+		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+	},
 }

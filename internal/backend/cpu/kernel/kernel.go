@@ -4,7 +4,11 @@ package kernel
 
 //go:generate go run -C _asm . -pkg kernel -out ../kernels_amd64.s -stubs ../kernels_amd64.go
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"thimble/internal/offheap"
+)
 
 // Set chooses between the forms of the kernels.
 type Set struct{ vector bool }
@@ -27,9 +31,6 @@ func Aligned[T byte | float32](n int) []T {
 	const line = 64
 	size := int(unsafe.Sizeof(T(0)))
 	room := make([]T, n+line/size)
-	skip := int(-Address(room)%line) / size
+	skip := int(-offheap.Address(room)%line) / size
 	return room[skip : skip+n : skip+n]
 }
-
-// Address is where a slice starts, for prefetching. Nothing is ever read through it.
-func Address[T any](values []T) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(values))) }

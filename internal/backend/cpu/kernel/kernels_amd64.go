@@ -3,7 +3,22 @@
 package kernel
 
 //go:noescape
-func unpackQ80(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ80(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ80(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func packedQ80x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ80x2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ80x3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ80x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directQ80x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -18,7 +33,22 @@ func directQ80x3(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ80x4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ40(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ40(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ40(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func packedQ40x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ40x2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ40x3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ40x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directQ40x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -30,52 +60,85 @@ func directQ40x2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ40x3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func directQ40x4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackQ41(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ41(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directQ41x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ50(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ50(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directQ50x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ51(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ51(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directQ51x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ4NL(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ4NL(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedIQ4NL(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func packedIQ4NLx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directIQ4NLx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackMXFP4(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func directIQ4NLx2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func unpackMXFP4(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directMXFP4x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ2K(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func directMXFP4x2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func unpackQ2K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directQ2Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ3K(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ3K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directQ3Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ4K(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackQ4K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ4K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func packedQ4Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directQ4Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -87,10 +150,22 @@ func directQ4Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ4Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func directQ4Kx4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+func unpackQ5K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackQ5K(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackPackedQ5K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func packedQ5Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directQ5Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -102,10 +177,22 @@ func directQ5Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ5Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func directQ5Kx4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+func unpackQ6K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackQ6K(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackPackedQ6K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func packedQ6Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directQ6Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -114,127 +201,133 @@ func directQ6Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ6Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func directQ6Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ6Kx4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackIQ4XS(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ4XS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ4XSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ3S(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ3S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ3Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ3XXS(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ3XXS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ3XXSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ2S(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ2S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ2Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ2XS(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ2XS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ2XSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ2XXS(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ2XXS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ2XXSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ1S(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ1S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ1Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ1M(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackIQ1M(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ1Mx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackTurbo4(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackTurbo4(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackTurbo4Short(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackTurbo4Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackTurbo3(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackTurbo3(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackTurbo3Short(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackTurbo3Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackTurbo2(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func unpackTurbo2(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func directTurbo2x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+func unpackPackedTurbo2(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func unpackTurbo2Short(weights *byte, stride int, blocks int, panel *byte, stage *byte)
+func packedTurbo2x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
-func panelNarrow32x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func packedTurbo2x2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
-func panelNarrow32x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func packedTurbo2x3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
-func panelNarrow32x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func packedTurbo2x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
-func panelNarrow32x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func unpackTurbo2Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func panelNarrow16x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow32x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelNarrow16x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow32x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelNarrow16x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow32x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelNarrow16x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow32x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide32x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow16x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide32x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow16x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide32x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow16x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide32x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelNarrow16x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide16x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelWide32x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide16x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelWide32x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide16x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelWide32x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func panelWide16x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, step int)
+func panelWide32x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panelWide16x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panelWide16x2(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panelWide16x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panelWide16x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
 func floatF32x1(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)

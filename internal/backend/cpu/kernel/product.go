@@ -21,12 +21,18 @@ func NewFormat(t quant.Type) *Format {
 // TakesBlocks reports whether products read Row.Blocks, and not Row.Floats.
 func (f *Format) TakesBlocks() bool { return f.blockValues > 1 }
 
-// Matrix is rows of weights in a file's layout.
+// Matrix is rows of weights: in Data, in a file's layout, or else packed.
 type Matrix struct {
 	*Format
 	Data                 []byte
 	Cols, Rows, RowBytes int
+
+	planes *planes
+	first  int // of its rows in the planes
 }
+
+// Bytes is the size of the weights.
+func (m Matrix) Bytes() int { return m.Rows * m.RowBytes }
 
 // Matrix views data as rows of cols values.
 func (f *Format) Matrix(data []byte, cols int) Matrix {
@@ -34,8 +40,12 @@ func (f *Format) Matrix(data []byte, cols int) Matrix {
 	return Matrix{Format: f, Data: data, Cols: cols, Rows: len(data) / rowBytes, RowBytes: rowBytes}
 }
 
-// Band is some of the rows.
+// Band is some of the rows. Of a packed matrix, both numbers are multiples of TileRows.
 func (m Matrix) Band(first, rows int) Matrix {
+	if m.planes != nil {
+		m.first, m.Rows = m.first+first, rows
+		return m
+	}
 	m.Data, m.Rows = m.Data[first*m.RowBytes:][:rows*m.RowBytes], rows
 	return m
 }

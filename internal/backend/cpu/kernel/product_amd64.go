@@ -3,21 +3,25 @@ package kernel
 import (
 	"unsafe"
 
+	"thimble/internal/offheap"
 	"thimble/internal/quant"
 )
 
 type (
 	directFunc func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)
-	panelFunc  func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, step int)
+	panelFunc  func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, gap, step int)
+	packedFunc func(weights, scales *byte, stride, blocks, tiles int, rows *byte, outOffset int, stage *byte)
+	unpackFunc func(weights, scales *byte, stride, blocks int, panel, stage *byte)
 	floatFunc  func(weights *byte, stride, cols, tiles int, rows *byte, outOffset int)
 )
 
 // blockKernel multiplies a block type: a few rows directly, and more through a panel of unpacked weights.
 type blockKernel struct {
-	unpack     func(weights *byte, stride, blocks int, panel, stage *byte)
-	direct     []directFunc
-	panel      [panelRows]panelFunc
-	panelBytes int // for BlockValues columns
+	unpack, unpackPacked unpackFunc
+	packed               []packedFunc
+	direct               []directFunc
+	panel                [panelRows]panelFunc
+	panelBytes           int // for BlockValues columns
 }
 
 var floatKernels = map[quant.Type][floatRows]floatFunc{
@@ -39,7 +43,6 @@ func newVectorFormat(t quant.Type) vectorFormat {
 }
 
 const (
-	lanes = 8
 	// panelCols makes a panel fill about a third of the smallest L1 caches.
 	panelCols, largestPanel = 512, 512 / BlockValues * 768
 	// directTiles bounds one call of a direct kernel, which the runtime cannot pre-empt.
@@ -74,7 +77,9 @@ func (w *Workspace) Multiply(p *Product) {
 		return
 	case !p.TakesBlocks():
 		done = multiplyFloats(p)
-	case len(p.Inputs) <= len(p.vector.direct):
+	case p.planes != nil && len(p.Inputs) <= len(p.vector.packed):
+		done = w.multiplyPacked(p)
+	case p.planes == nil && len(p.Inputs) <= len(p.vector.direct):
 		done = w.multiplyDirectly(p)
 	default:
 		for ; done+TileRows <= p.Rows; done += TileRows {
@@ -104,12 +109,31 @@ func (w *Workspace) multiplyLoneRow(p *Product, index int) {
 	}
 }
 
-func multiplyFloats(p *Product) (done int) {
+func (p *Product) startOutputs() {
 	for _, row := range p.Inputs {
 		if !p.Accumulate {
 			clear(p.outputs(row))
 		}
 	}
+}
+
+// CanPack reports whether the set multiplies a matrix faster after Pack.
+func (s Set) CanPack(m Matrix) bool {
+	return s.vector && m.TakesBlocks() && m.vector.packed != nil && m.Rows%TileRows == 0
+}
+
+func (w *Workspace) multiplyPacked(p *Product) (done int) {
+	p.startOutputs()
+	for ; done < p.Rows; done += directTiles * lanes {
+		words, scales := p.packedAt(done, 0)
+		p.vector.packed[len(p.Inputs)-1](&words[0], unsafe.SliceData(scales), p.planes.stride, p.Cols/p.blockValues,
+			min(directTiles, (p.Rows-done)/lanes), rowList(p.Inputs), 4*(p.Offset+done), &w.stage[0])
+	}
+	return p.Rows
+}
+
+func multiplyFloats(p *Product) (done int) {
+	p.startOutputs()
 	for most := max(1, floatBytes/(floatTile*p.RowBytes)); done+floatTile <= p.Rows; {
 		tiles := min(most, (p.Rows-done)/floatTile)
 		for r := 0; r < len(p.Inputs); r += floatRows {
@@ -160,29 +184,44 @@ func separate(runs, totals []float32, pitch int) {
 
 // multiplyTile unpacks each panel of one tile once for all the rows, and meanwhile prefetches the next tile.
 func (w *Workspace) multiplyTile(p *Product, first, stride int) {
-	k, tile := p.vector.blockKernel, p.Data[first*p.RowBytes:]
-	sets, rest := len(p.Inputs)/panelRows, len(p.Inputs)%panelRows
-	ahead := Address(tile) + uintptr(TileRows*stride)
-	if first+TileRows >= p.Rows && p.Ahead != 0 {
-		ahead = p.Ahead
-	}
-	prefetches := 2 * (sets + min(rest, 1)) * p.Cols / BlockValues
-	step, outOffset, fresh := (TileRows*stride+prefetches-1)/prefetches, 4*(p.Offset+first), 1
+	ahead, gap, quarter := p.nextTile(first, stride)
+	k, sets, rest := p.vector.blockKernel, len(p.Inputs)/panelRows, len(p.Inputs)%panelRows
+	step, outOffset, fresh := quarter/((sets+min(rest, 1))*p.Cols/BlockValues)+1, 4*(p.Offset+first), 1
 	if p.Accumulate {
 		fresh = 0
 	}
 	for column := 0; column < p.Cols; column, fresh = column+panelCols, 0 {
-		cols, weights := min(panelCols, p.Cols-column), tile[column/p.blockValues*p.blockBytes:]
-		k.unpack(&weights[0], stride, cols/p.blockValues, &w.panel[0], &w.stage[0])
-		k.unpack(&weights[lanes*stride], stride, cols/p.blockValues, &w.panel[4*lanes], &w.stage[0])
+		cols := min(panelCols, p.Cols-column)
+		for half := 0; half < TileRows; half += lanes {
+			if p.planes == nil {
+				weights := &p.Data[first*p.RowBytes+half*stride+column/p.blockValues*p.blockBytes]
+				k.unpack(weights, nil, stride, cols/p.blockValues, &w.panel[4*half], &w.stage[0])
+			} else {
+				words, scales := p.packedAt(first+half, column/p.blockValues)
+				k.unpackPacked(&words[0], unsafe.SliceData(scales), p.planes.stride, cols/p.blockValues, &w.panel[4*half], &w.stage[0])
+			}
+		}
 		blocks, inOffset := cols/BlockValues, column/BlockValues*int(unsafe.Sizeof(Block{}))
 		if sets > 0 {
-			k.panel[panelRows-1](&w.panel[0], blocks, rowList(p.Inputs), sets, inOffset, outOffset, fresh, ahead, step)
-			ahead += uintptr(2 * sets * blocks * step)
+			k.panel[panelRows-1](&w.panel[0], blocks, rowList(p.Inputs), sets, inOffset, outOffset, fresh, ahead, gap, step)
+			ahead += uintptr(sets * blocks * step)
 		}
 		if rest > 0 {
-			k.panel[rest-1](&w.panel[0], blocks, rowList(p.Inputs[sets*panelRows:]), 1, inOffset, outOffset, fresh, ahead, step)
-			ahead += uintptr(2 * blocks * step)
+			k.panel[rest-1](&w.panel[0], blocks, rowList(p.Inputs[sets*panelRows:]), 1, inOffset, outOffset, fresh, ahead, gap, step)
+			ahead += uintptr(blocks * step)
 		}
 	}
+}
+
+// nextTile describes the weights after a tile as four runs of bytes that start gap apart.
+func (p *Product) nextTile(first, stride int) (start uintptr, gap, bytes int) {
+	if p.planes != nil {
+		words, _ := p.packedAt(first, 0)
+		bytes = TileRows / lanes * p.Cols / p.blockValues * p.planeBytes()
+		return offheap.Address(words) + uintptr(bytes), p.planes.stride, bytes
+	}
+	if start = offheap.Address(p.Data) + uintptr(first*p.RowBytes+TileRows*stride); first+TileRows >= p.Rows && p.Ahead != 0 {
+		start = p.Ahead
+	}
+	return start, TileRows * stride / 4, TileRows * stride / 4
 }

@@ -77,6 +77,37 @@ func TestProductsMatchTheirTwinAndIgnoreTheirNeighbours(t *testing.T) {
 	}
 }
 
+func pack(m Matrix) Matrix {
+	packed := m.Packed(Aligned[byte](m.PackedBytes()))
+	packed.Band(0, TileRows).Pack(m.Band(0, TileRows))
+	packed.Band(TileRows, m.Rows-TileRows).Pack(m.Band(TileRows, m.Rows-TileRows))
+	return packed
+}
+
+func TestPackingChangesNoBit(t *testing.T) {
+	for _, kind := range everyType() {
+		m := randomMatrix(kind, 768, 48)
+		if !Best().CanPack(m) {
+			continue
+		}
+		packed := pack(m)
+		for row := range m.Rows {
+			if !slices.Equal(packed.Row(row, make([]byte, m.RowBytes)), m.Row(row, nil)) {
+				t.Fatalf("%v: row %d does not come back", kind, row)
+			}
+		}
+		for count := 1; count < 10; count++ {
+			x, start := normal(count*m.Cols, 1), normal(count*32, 2)
+			if count%2 == 0 {
+				start = nil
+			}
+			if !slices.Equal(multiply(Best(), packed.Band(16, 32), x, start), multiply(Best(), m.Band(16, 32), x, start)) {
+				t.Fatalf("%v: %d rows differ", kind, count)
+			}
+		}
+	}
+}
+
 func TestProductsDoNotSaturate(t *testing.T) {
 	for _, kind := range everyType() {
 		if kind.BlockValues() == 1 {
@@ -104,15 +135,20 @@ func TestProductsDoNotSaturate(t *testing.T) {
 func BenchmarkProduct(b *testing.B) {
 	const cols, weightRows = 2048, 128
 	for _, kind := range everyType() {
-		m := randomMatrix(kind, cols, weightRows)
-		for _, count := range []int{1, 2, 3, 4, 8, 16, 32, 96} {
-			b.Run(fmt.Sprintf("%v/%d", kind, count), func(b *testing.B) {
-				w, p := Best().NewWorkspace(), &Product{Matrix: m, Inputs: rowsOf(normal(count*cols, 1), Aligned[float32](count*(weightRows+32)), count)}
-				for b.Loop() {
-					w.Multiply(p)
-				}
-				b.ReportMetric(float64(b.N*count*cols*weightRows)/b.Elapsed().Seconds()/1e9, "GMAC/s")
-			})
+		layouts := []Matrix{randomMatrix(kind, cols, weightRows)}
+		if Best().CanPack(layouts[0]) {
+			layouts = append(layouts, pack(layouts[0]))
+		}
+		for i, m := range layouts {
+			for _, count := range []int{1, 2, 3, 4, 8, 16, 32, 96} {
+				b.Run(fmt.Sprintf("%v%s/%d", kind, []string{"", "-packed"}[i], count), func(b *testing.B) {
+					w, p := Best().NewWorkspace(), &Product{Matrix: m, Inputs: rowsOf(normal(count*cols, 1), Aligned[float32](count*(weightRows+32)), count)}
+					for b.Loop() {
+						w.Multiply(p)
+					}
+					b.ReportMetric(float64(b.N*count*cols*weightRows)/b.Elapsed().Seconds()/1e9, "GMAC/s")
+				})
+			}
 		}
 	}
 }

@@ -134,10 +134,18 @@ func plain(instruction func(a, b, c Op)) func(...Op) {
 	return func(ops ...Op) { instruction(ops[0], ops[1], ops[2]) }
 }
 
-func and(x, y Op) VecVirtual { return apply(plain(VPAND), x, y) }
-func or(x, y Op) VecVirtual  { return apply(plain(VPOR), x, y) }
-func xor(x, y Op) VecVirtual { return apply(plain(VPXOR), x, y) }
-func mul(x, y Op) VecVirtual { return apply(VMULPS, x, y) }
+// either is apply for an instruction whose operands can swap, which may spare a load.
+func either(instruction func(...Op), x, y Op) VecVirtual {
+	if IsMem(x) {
+		x, y = y, x
+	}
+	return apply(instruction, x, y)
+}
+
+func and(x, y Op) VecVirtual { return either(plain(VPAND), x, y) }
+func or(x, y Op) VecVirtual  { return either(plain(VPOR), x, y) }
+func xor(x, y Op) VecVirtual { return either(plain(VPXOR), x, y) }
+func mul(x, y Op) VecVirtual { return either(VMULPS, x, y) }
 
 func zero() VecVirtual {
 	v := YMM()

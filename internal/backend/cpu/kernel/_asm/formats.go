@@ -32,37 +32,40 @@ type format struct {
 	unpack func(*tile)
 	// mask is the byte constant that unpack uses most.
 	mask byte
-	// directRows is the most rows that get a kernel with no panel; more than one only where files are mostly of this type.
-	directRows int
+	// pairs says that unpack can work on paired values.
+	pairs bool
+	// directRows and packedRows are the most rows that get a kernel with no panel, in the file's layout and packed.
+	// Each costs code, so only the commonest types have many.
+	directRows, packedRows int
 }
 
 var formats = []*format{
-	{quant.Q8_0, wide32, unpackQ8, 0x80, 4},
-	{quant.Q4_0, narrow32, unpackQ4, 15, 4},
-	{quant.Q4_1, narrow32, unpackQ4, 15, 1},
-	{quant.Q5_0, narrow32, unpackQ5, 15, 1},
-	{quant.Q5_1, narrow32, unpackQ5, 15, 1},
-	{quant.IQ4NL, wide32, unpackLevels4, 15, 1},
-	{quant.MXFP4, narrow32, unpackMXFP4, 15, 1},
-	{quant.Q2K, narrow16, unpackQ2K, 3, 1},
-	{quant.Q3K, narrow16, unpackQ3K, 3, 1},
-	{quant.Q4K, narrow32, unpackQ4KOrQ5K, 15, 4},
-	{quant.Q5K, narrow32, unpackQ4KOrQ5K, 15, 4},
-	{quant.Q6K, narrow16, unpackQ6K, 15, 4},
-	{quant.IQ4XS, wide32, unpackIQ4XS, 15, 1},
-	{quant.IQ3S, narrow32, unpackIQ3S, 15, 1},
-	{quant.IQ3XXS, wide32, unpackIQ3XXS, 15, 1},
-	{quant.IQ2S, wide16, unpackIQ2S, 15, 1},
-	{quant.IQ2XS, wide16, unpackIQ2XS, 15, 1},
-	{quant.IQ2XXS, wide32, unpackIQ2XXS, 15, 1},
-	{quant.IQ1S, narrow32, unpackIQ1S, 15, 1},
-	{quant.IQ1M, narrow16, unpackIQ1M, 15, 1},
-	{quant.Turbo4, wide32, unpackLevels4, 15, 0},
-	{quant.Turbo4Short, wide32, unpackLevels4, 15, 0},
-	{quant.Turbo3, wide32, unpackTurbo, 3, 0},
-	{quant.Turbo3Short, wide32, unpackTurbo, 3, 0},
-	{quant.Turbo2, wide32, unpackTurbo, 3, 1},
-	{quant.Turbo2Short, wide32, unpackTurbo, 3, 0},
+	{quant.Q8_0, wide32, unpackQ8, 0x80, true, 4, 4},
+	{quant.Q4_0, narrow32, unpackQ4, 15, true, 3, 4},
+	{quant.Q4_1, narrow32, unpackQ4, 15, true, 1, 0},
+	{quant.Q5_0, narrow32, unpackQ5, 15, false, 1, 0},
+	{quant.Q5_1, narrow32, unpackQ5, 15, false, 1, 0},
+	{quant.IQ4NL, wide32, unpackLevels4, 15, true, 2, 4},
+	{quant.MXFP4, narrow32, unpackMXFP4, 15, true, 2, 0},
+	{quant.Q2K, narrow16, unpackQ2K, 3, true, 1, 0},
+	{quant.Q3K, narrow16, unpackQ3K, 3, true, 1, 0},
+	{quant.Q4K, narrow32, unpackQ4KOrQ5K, 15, true, 3, 4},
+	{quant.Q5K, narrow32, unpackQ4KOrQ5K, 15, true, 3, 4},
+	{quant.Q6K, narrow16, unpackQ6K, 15, true, 2, 4},
+	{quant.IQ4XS, wide32, unpackIQ4XS, 15, true, 1, 0},
+	{quant.IQ3S, narrow32, unpackIQ3S, 15, false, 1, 0},
+	{quant.IQ3XXS, wide32, unpackIQ3XXS, 15, false, 1, 0},
+	{quant.IQ2S, wide16, unpackIQ2S, 15, false, 1, 0},
+	{quant.IQ2XS, wide16, unpackIQ2XS, 15, false, 1, 0},
+	{quant.IQ2XXS, wide32, unpackIQ2XXS, 15, false, 1, 0},
+	{quant.IQ1S, narrow32, unpackIQ1S, 15, false, 1, 0},
+	{quant.IQ1M, narrow16, unpackIQ1M, 15, false, 1, 0},
+	{quant.Turbo4, wide32, unpackLevels4, 15, false, 0, 0},
+	{quant.Turbo4Short, wide32, unpackLevels4, 15, false, 0, 0},
+	{quant.Turbo3, wide32, unpackTurbo, 3, false, 0, 0},
+	{quant.Turbo3Short, wide32, unpackTurbo, 3, false, 0, 0},
+	{quant.Turbo2, wide32, unpackTurbo, 3, false, 0, 4},
+	{quant.Turbo2Short, wide32, unpackTurbo, 3, false, 0, 0},
 }
 
 // identifier is the type's name in package quant.
@@ -94,8 +97,11 @@ func writeFormatTable(path string) error {
 	fmt.Fprintf(&text, "const stageBytes, panelRows, floatRows = %d, %d, %d\n\n", stageBytes, panelRows, floatRows)
 	text.WriteString("var blockKernels = map[quant.Type]*blockKernel{\n")
 	for _, f := range formats {
-		fmt.Fprintf(&text, "quant.%s: {%s, []directFunc{%s}, [panelRows]panelFunc{%s}, %d},\n", f.identifier(), f.symbol("unpack"),
-			variants(f.symbol("direct"), f.directRows), variants("panel"+f.name, panelRows), f.panelBytes())
+		fmt.Fprintf(&text, "quant.%s: {\nunpack: %s, direct: []directFunc{%s},\n", f.identifier(), f.symbol("unpack"), variants(f.symbol("direct"), f.directRows))
+		if f.packedRows > 0 {
+			fmt.Fprintf(&text, "unpackPacked: %s, packed: []packedFunc{%s},\n", f.symbol("unpackPacked"), variants(f.symbol("packed"), f.packedRows))
+		}
+		fmt.Fprintf(&text, "panel: [panelRows]panelFunc{%s}, panelBytes: %d,\n},\n", variants("panel"+f.name, panelRows), f.panelBytes())
 	}
 	text.WriteString("}\n")
 	source, err := gofmt.Source(text.Bytes())

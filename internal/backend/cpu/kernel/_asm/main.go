@@ -9,7 +9,13 @@ import (
 
 func main() {
 	for _, f := range formats {
-		f.emitUnpack()
+		f.emitUnpack("unpack", false)
+		if f.packedRows > 0 {
+			f.emitUnpack("unpackPacked", true)
+		}
+		for rows := 1; rows <= f.packedRows; rows++ {
+			f.emitPacked(rows)
+		}
 		for rows := 1; rows <= f.directRows; rows++ {
 			f.emitDirect(rows)
 		}

@@ -14,7 +14,8 @@ const (
 	// A panel holds 16 weight rows. For each 32 columns it has eight steps of values, then each group's scales and offsets.
 	panelStep, panelScales, panelGroup = 64, 8 * 64, 2 * 64
 
-	prefetchAhead = 384
+	// prefetchAhead bytes are on their way, over all of a kernel's streams.
+	prefetchAhead = 4096
 	ones          = 0x00010001
 )
 
@@ -67,17 +68,47 @@ type directSink struct {
 	totals []Op
 	sums   []VecVirtual
 	column int
+
+	// With paired values there is one row of activations, and a sum for each pair of weight rows.
+	paired      bool
+	pairSums    [4]VecVirtual
+	activations VecVirtual
 }
 
 func (s *directSink) put(values Op) {
-	for row, input := range s.inputs {
-		activations := unary(VPBROADCASTD, input.Offset(s.column/32*blockBytes+s.column%32))
-		s.sums[row] = s.accumulate(s.sums[row], inRegister(values), activations)
-	}
+	v, at, pair := inRegister(values), s.column/32*blockBytes+s.column%32, s.column/4%4
 	s.column += 4
+	if !s.paired {
+		for row, input := range s.inputs {
+			s.sums[row] = s.accumulate(s.sums[row], v, unary(VPBROADCASTD, input.Offset(at)))
+		}
+		return
+	}
+	if pair == 0 {
+		s.activations = YMM()
+		VBROADCASTI128(s.inputs[0].Offset(at), s.activations)
+	}
+	s.pairSums[pair] = s.accumulate(s.pairSums[pair], v, s.activations)
+}
+
+// joinPairs transposes the pairs' sums as it adds them up.
+func (s *directSink) joinPairs() VecVirtual {
+	add := VPADDD
+	if s.narrow {
+		add = VPADDW
+	}
+	join := func(low, high func(...Op), x, y VecVirtual) VecVirtual {
+		return apply(add, apply(low, x, y), apply(high, x, y))
+	}
+	p := s.pairSums
+	clear(s.pairSums[:])
+	return join(VPUNPCKLQDQ, VPUNPCKHQDQ, join(VPUNPCKLDQ, VPUNPCKHDQ, p[0], p[1]), join(VPUNPCKLDQ, VPUNPCKHDQ, p[2], p[3]))
 }
 
 func (s *directSink) closeGroup(scale, offset Op) {
+	if s.paired {
+		s.sums[0] = s.joinPairs()
+	}
 	start := s.column - s.group
 	for row, input := range s.inputs {
 		block := input.Offset(start / 32 * blockBytes)
@@ -86,32 +117,55 @@ func (s *directSink) closeGroup(scale, offset Op) {
 	}
 }
 
+// multiply adds the products of one tile's whole rows to the totals.
+func (t *tile) multiply(rows int, total func(row int) Mem) {
+	s, list := &directSink{class: t.format.class, sums: make([]VecVirtual, rows), paired: t.paired}, pointer("rows")
+	for row := range rows {
+		s.totals = append(s.totals, inRegister(total(row)))
+		s.inputs = append(s.inputs, Mem{Base: copyOf(list.Offset(row*rowBytes + rowBlocks))})
+	}
+	if rows <= 2 {
+		t.shifters = map[int]VecVirtual{}
+	}
+	repeat(argument("blocks"), 1, func() {
+		streams, bytes := t.streams()
+		for line := 0; line < bytes; line += 64 {
+			for stream := range streams {
+				PREFETCHT0(t.at(stream, prefetchAhead/streams+line))
+			}
+		}
+		t.block(s)
+		advance(t.format.BlockValues()/32*blockBytes, s.inputs...)
+	})
+	for row, sum := range s.totals {
+		VMOVUPS(sum, total(row))
+	}
+}
+
 // emitDirect multiplies eight runs of weight rows, which lie stride apart, and adds to totals[tile][row][run].
 func (f *format) emitDirect(rows int) {
 	function(variant(f.symbol("direct"), rows), "func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)")
-	t, totals, inRegisters := newTile(f), pointer("totals"), rows <= 2
+	t, totals := newTile(f, false), pointer("totals")
+	if t.paired = f.pairs && rows == 1; rows < 4 {
+		pin(ones)
+	}
+	repeat(argument("tiles"), 1, func() {
+		t.multiply(rows, func(row int) Mem { return totals.Offset(32 * row) })
+		advance(32*rows, totals)
+	})
+	finish()
+}
+
+// emitPacked multiplies packed tiles, whose planes lie stride apart, and adds to the outputs.
+func (f *format) emitPacked(rows int) {
+	function(variant(f.symbol("packed"), rows), "func(weights, scales *byte, stride, blocks, tiles int, rows *byte, outOffset int, stage *byte)")
+	t, outOffset := newTile(f, true), argument("outOffset")
 	pin(ones)
 	repeat(argument("tiles"), 1, func() {
-		s, list := &directSink{class: f.class, sums: make([]VecVirtual, rows)}, pointer("rows")
-		for row := range rows {
-			s.inputs = append(s.inputs, Mem{Base: copyOf(list.Offset(row*rowBytes + rowBlocks))})
-			if s.totals = append(s.totals, totals.Offset(32*row)); inRegisters {
-				s.totals[row] = inRegister(s.totals[row])
-			}
-		}
-		repeat(argument("blocks"), 1, func() {
-			for line := 0; line < f.BlockBytes(); line += 64 {
-				for row := range 8 {
-					PREFETCHT0(t.at(row, prefetchAhead+line))
-				}
-			}
-			t.block(s)
-			advance(f.BlockValues()/32*blockBytes, s.inputs...)
+		t.multiply(rows, func(row int) Mem {
+			return Mem{Base: copyOf(pointer("rows").Offset(row*rowBytes + rowOut)), Index: outOffset, Scale: 1}
 		})
-		for row := 0; inRegisters && row < rows; row++ {
-			VMOVUPS(s.totals[row], totals.Offset(32*row))
-		}
-		advance(32*rows, totals)
+		ADDQ(U8(32), outOffset)
 	})
 	finish()
 }
@@ -124,7 +178,7 @@ type panelSink struct {
 }
 
 func (s *panelSink) put(values Op) {
-	VMOVDQU(values, s.panel.Offset(s.column/32*s.panelBytes()+s.column%32/4*panelStep))
+	VMOVDQU(inRegister(values), s.panel.Offset(s.column/32*s.panelBytes()+s.column%32/4*panelStep))
 	s.column += 4
 }
 
@@ -135,9 +189,10 @@ func (s *panelSink) closeGroup(scale, offset Op) {
 	VMOVUPS(offset, place.Offset(panelStep))
 }
 
-func (f *format) emitUnpack() {
-	function(f.symbol("unpack"), "func(weights *byte, stride, blocks int, panel, stage *byte)")
-	t, panel := newTile(f), pointer("panel")
+func (f *format) emitUnpack(stem string, packed bool) {
+	function(f.symbol(stem), "func(weights, scales *byte, stride, blocks int, panel, stage *byte)")
+	t, panel := newTile(f, packed), pointer("panel")
+	t.shifters = map[int]VecVirtual{}
 	repeat(argument("blocks"), 1, func() {
 		t.block(&panelSink{class: f.class, panel: panel})
 		advance(f.BlockValues()/32*f.panelBytes(), panel)
@@ -146,13 +201,15 @@ func (f *format) emitUnpack() {
 }
 
 // emitPanelProduct adds a panel's product with each of several sets of rows to their outputs, after zeroing those
-// if fresh is set. For each block it prefetches two lines from ahead, which moves on by twice the step.
+// if fresh is set. For each block it prefetches four lines that lie gap apart, from ahead, which moves on by step.
 func (c *class) emitPanelProduct(rows int) {
 	function(variant("panel"+c.name, rows),
-		"func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, step int)")
+		"func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, gap, step int)")
 	pin(ones)
-	list, ahead, step := pointer("rows"), pointer("ahead"), argument("step")
-	sets := AllocLocal(8)
+	list, ahead, gap, gap3 := pointer("rows"), pointer("ahead"), argument("gap"), GP64()
+	LEAQ(Mem{Base: gap, Index: gap, Scale: 2}, gap3)
+	sets, step := AllocLocal(8), AllocLocal(8)
+	MOVQ(argument("step"), step)
 	MOVQ(argument("sets"), sets)
 	repeat(sets, 1, func() {
 		field := func(offset int, by string) (pointers []Mem) {
@@ -167,9 +224,10 @@ func (c *class) emitPanelProduct(rows int) {
 		zeroIfFresh(outputs)
 		panel := pointer("panel")
 		repeat(argument("blocks"), 1, func() {
-			PREFETCHT1(ahead)
-			PREFETCHT1(ahead.Idx(step, 1))
-			LEAQ(ahead.Idx(step, 2), ahead.Base)
+			for _, line := range []Mem{ahead, ahead.Idx(gap, 1), ahead.Idx(gap, 2), ahead.Idx(gap3, 1)} {
+				PREFETCHT1(line)
+			}
+			ADDQ(step, ahead.Base)
 			for part := range 32 / c.group {
 				c.panelGroup(panel, part, inputs, outputs)
 			}

@@ -20,10 +20,10 @@ func emitSystem() {
 
 	// readStreams joins all bits of eight neighbouring runs, reading them side by side.
 	function("readStreams", "func(weights *byte, stride int, stage *byte)")
-	t, joined := newTile(&format{}), zeros(2)
+	t, joined := newTile(&format{}, false), zeros(2)
 	repeat(argument("stride"), 64, func() {
 		for row := range 8 {
-			PREFETCHT0(t.at(row, prefetchAhead))
+			PREFETCHT0(t.at(row, prefetchAhead/8))
 			for half, v := range joined {
 				VPOR(t.at(row, 32*half), v, v)
 			}

@@ -19,16 +19,28 @@ type sink interface {
 // tile reads one block of each of eight rows. It never reads outside those blocks.
 type tile struct {
 	sink
-	format          *format
-	low, high       Mem // rows 0 and 4
+	format *format
+	// packed weights are transposed already: see kernel.Pack.
+	packed bool
+	// paired values are not transposed: vector i has 16 values of row i and 16 of row i+4. The sink transposes its sums instead.
+	paired bool
+
+	low, high       Mem // rows 0 and 4; if packed, the first plane and the scales
 	stride, stride3 Register
 	stage           Mem
 	staged          int
+	// shifters, if not nil, are the factors by which the current group shifts what it reads from memory.
+	shifters map[int]VecVirtual
 }
 
-func newTile(f *format) *tile {
-	t := &tile{format: f, low: pointer("weights"), high: Mem{Base: GP64()}, stride: argument("stride"), stride3: GP64(), stage: pointer("stage")}
-	LEAQ(t.low.Idx(t.stride, 4), t.high.Base)
+func newTile(f *format, packed bool) *tile {
+	t := &tile{format: f, packed: packed, low: pointer("weights"), stride: argument("stride"), stride3: GP64(), stage: pointer("stage")}
+	if packed {
+		t.high = pointer("scales")
+	} else {
+		t.high = Mem{Base: GP64()}
+		LEAQ(t.low.Idx(t.stride, 4), t.high.Base)
+	}
 	LEAQ(Mem{Base: t.stride, Index: t.stride, Scale: 2}, t.stride3)
 	if f.mask != 0 {
 		pin(uint32(f.mask) * 0x01010101)
@@ -36,32 +48,88 @@ func newTile(f *format) *tile {
 	return t
 }
 
+// streams gives the number of places that the tile reads at, and a block's bytes in each.
+func (t *tile) streams() (count, bytes int) {
+	if t.packed {
+		return 4, t.format.BlockBytes() / 16 * 32
+	}
+	return 8, t.format.BlockBytes()
+}
+
 // block hands one block to the sink, and moves on to the next.
 func (t *tile) block(to sink) {
 	t.sink = to
 	t.format.unpack(t)
-	advance(t.format.BlockBytes(), t.low, t.high)
+	_, bytes := t.streams()
+	if advance(bytes, t.low); t.packed {
+		bytes = 16
+	}
+	advance(bytes, t.high)
 }
 
-func (t *tile) at(row, offset int) Mem {
-	base := []Mem{t.low, t.high}[row/4].Offset(offset)
-	return []Mem{base, base.Idx(t.stride, 1), base.Idx(t.stride, 2), base.Idx(t.stride3, 1)}[row%4]
+func (t *tile) closeGroup(scale, offset Op) {
+	clear(t.shifters)
+	t.sink.closeGroup(scale, offset)
+}
+
+func (t *tile) at(stream, offset int) Mem {
+	base := []Mem{t.low, t.high}[stream/4].Offset(offset)
+	return []Mem{base, base.Idx(t.stride, 1), base.Idx(t.stride, 2), base.Idx(t.stride3, 1)}[stream%4]
+}
+
+func (t *tile) pair(row, offset int) VecVirtual {
+	v := YMM()
+	VBROADCASTI128(t.at(row, offset), v)
+	VINSERTI128(U8(1), t.at(row+4, offset), v, v)
+	return v
 }
 
 // words transposes 16 bytes of each row into four vectors of words.
 func (t *tile) words(offset int) []Op {
-	pair := func(row int) (low, high VecVirtual) {
-		var both [2]VecVirtual
-		for i := range both {
-			both[i] = YMM()
-			VBROADCASTI128(t.at(row+i, offset), both[i])
-			VINSERTI128(U8(1), t.at(row+i+4, offset), both[i], both[i])
-		}
-		return apply(VPUNPCKLDQ, both[0], both[1]), apply(VPUNPCKHDQ, both[0], both[1])
+	if t.packed {
+		at := offset / 16 * 32
+		return []Op{t.at(0, at), t.at(1, at), t.at(2, at), t.at(3, at)}
 	}
-	a, b := pair(0)
-	c, d := pair(2)
+	interleave := func(row int) (low, high VecVirtual) {
+		x, y := t.pair(row, offset), t.pair(row+1, offset)
+		return apply(VPUNPCKLDQ, x, y), apply(VPUNPCKHDQ, x, y)
+	}
+	a, b := interleave(0)
+	c, d := interleave(2)
 	return []Op{apply(VPUNPCKLQDQ, a, c), apply(VPUNPCKHQDQ, a, c), apply(VPUNPCKLQDQ, b, d), apply(VPUNPCKHQDQ, b, d)}
+}
+
+// values is words for bytes that are only ever combined with others in the same places.
+func (t *tile) values(offset int) []Op {
+	if t.paired {
+		return []Op{t.pair(0, offset), t.pair(1, offset), t.pair(2, offset), t.pair(3, offset)}
+	}
+	return t.words(offset)
+}
+
+func (t *tile) keepValues(offset, bytes int) (kept []Op) {
+	for ; bytes > 0; offset, bytes = offset+16, bytes-16 {
+		for _, v := range t.values(offset) {
+			kept = append(kept, t.keep(v))
+		}
+	}
+	return kept
+}
+
+// field is byteField for values. Where registers allow, it shifts by multiplying, which can read memory.
+func (t *tile) field(x Op, from, width, to int) VecVirtual {
+	right := from - to
+	if t.shifters == nil || !IsMem(x) || right == 0 {
+		return byteField(x, from, width, to)
+	}
+	instruction, factor := VPMULHUW, uint32(1)<<((16-right)%16)
+	if right < 0 {
+		instruction = VPMULLW
+	}
+	if t.shifters[right] == nil {
+		t.shifters[right] = inRegister(splat(factor * ones))
+	}
+	return byteField(apply(instruction, t.shifters[right], x), to, width, to)
 }
 
 // gather builds a vector from one word at each of eight addresses.
@@ -79,6 +147,9 @@ func (t *tile) word(offset int) VecVirtual {
 
 // keep moves a vector to memory, to free its register.
 func (t *tile) keep(v Op) Mem {
+	if kept, ok := v.(Mem); ok {
+		return kept
+	}
 	place := t.stage.Offset(t.staged)
 	if t.staged += 32; t.staged > stageBytes {
 		panic(t.format.String() + " needs a larger stage")
@@ -102,6 +173,9 @@ func (t *tile) keepWords(offset, bytes int) (kept []Op) {
 
 // half widens the half-precision number at an offset.
 func (t *tile) half(offset int) VecVirtual {
+	if t.packed {
+		return unary(VCVTPH2PS, t.high)
+	}
 	start := min(offset, t.format.BlockBytes()-4)
 	return halfOf(t.word(start), offset-start)
 }
@@ -122,20 +196,12 @@ func (t *tile) closeCentred(scale Op, centre int) {
 
 // byteField takes the same bits of every byte, and moves them to start at bit to.
 func byteField(x Op, from, width, to int) VecVirtual {
-	return masked(shift(x, from-to), splatByte((1<<width-1)<<to))
+	return and(shift(x, from-to), splatByte((1<<width-1)<<to))
 }
 
 // wordField takes the same bits of every word, and moves them to start at bit to.
 func wordField(x Op, from, width, to int) VecVirtual {
-	return masked(shift(x, from-to), splat((1<<width-1)<<to))
-}
-
-// masked spares a load where the mask is in a register and x is not.
-func masked(x, mask Op) VecVirtual {
-	if IsMem(x) && !IsMem(mask) {
-		return and(mask, x)
-	}
-	return and(x, mask)
+	return and(shift(x, from-to), splat((1<<width-1)<<to))
 }
 
 // byteOf widens byte i of the run of words, without sign.

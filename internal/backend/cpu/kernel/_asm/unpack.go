@@ -13,7 +13,7 @@ const byteCentre = 128
 
 func unpackQ8(t *tile) {
 	for part := range 2 {
-		for _, word := range t.words(2 + 16*part) {
+		for _, word := range t.values(2 + 16*part) {
 			t.put(xor(word, splatByte(byteCentre)))
 		}
 	}
@@ -22,9 +22,9 @@ func unpackQ8(t *tile) {
 
 // nibbles puts 32 values from 16 bytes, the low nibbles first, each step through adjust.
 func (t *tile) nibbles(offset int, adjust func(step int, values Op) Op) {
-	words := t.words(offset)
+	words := t.values(offset)
 	for step := range 8 {
-		t.put(adjust(step, byteField(words[step%4], step/4*4, 4, 0)))
+		t.put(adjust(step, t.field(words[step%4], step/4*4, 4, 0)))
 	}
 }
 
@@ -82,7 +82,7 @@ func unpackTurbo(t *tile) {
 		}
 		words := t.words(start)
 		for step := range 16 {
-			codes := byteField(words[step%4], step/4*2, 2, 0)
+			codes := t.field(words[step%4], step/4*2, 2, 0)
 			if tops != nil {
 				codes = or(codes, byteField(tops[step%2], step/2, 1, 2))
 			}

@@ -9,8 +9,8 @@ import (
 )
 
 // crumb is one step of a group of 16 from 64 bytes of 2-bit fields.
-func crumb(words []Op, group, step, to int) VecVirtual {
-	return byteField(words[group/8*8+group%2*4+step], group/2%4*2, 2, to)
+func (t *tile) crumb(words []Op, group, step, to int) VecVirtual {
+	return t.field(words[group/8*8+group%2*4+step], group/2%4*2, 2, to)
 }
 
 func negated(x Op) VecVirtual { return xor(x, splat(1<<31)) }
@@ -21,11 +21,11 @@ func signedScale(integers, unit Op) VecVirtual {
 }
 
 func unpackQ2K(t *tile) {
-	pairs, low, units := t.keepWords(0, 16), t.keepWords(16, 64), t.word(80)
+	pairs, low, units := t.keepWords(0, 16), t.keepValues(16, 64), t.word(80)
 	scaleUnit, offsetUnit := halfOf(units, 0), negated(halfOf(units, 2))
 	for group := range 16 {
 		for step := range 4 {
-			t.put(crumb(low, group, step, 0))
+			t.put(t.crumb(low, group, step, 0))
 		}
 		pair := inRegister(pairs[group/4])
 		t.closeGroup(scaled(wordField(pair, group%4*8, 4, 0), scaleUnit), scaled(wordField(pair, group%4*8+4, 4, 0), offsetUnit))
@@ -42,10 +42,10 @@ func unpackQ3K(t *tile) {
 	for i := range 4 {
 		scales = append(scales, t.keep(or(byteField(packed[i%2], i/2*4, 4, 0), byteField(packed[2], 2*i, 2, 4))))
 	}
-	third, low := t.keepWords(0, 32), t.keepWords(32, 64)
+	third, low := t.keepValues(0, 32), t.keepValues(32, 64)
 	for group := range 16 {
 		for step := range 4 {
-			t.put(or(crumb(low, group, step, 0), byteField(third[group%2*4+step], group/2, 1, 2)))
+			t.put(or(t.crumb(low, group, step, 0), t.field(third[group%2*4+step], group/2, 1, 2)))
 		}
 		t.closeCentred(signedScale(byteOf(scales, group), unit), 4)
 	}
@@ -61,12 +61,12 @@ func unpackQ4KOrQ5K(t *tile) {
 	start := t.format.BlockBytes() - 128
 	var fifth []Op
 	if t.format.Type == quant.Q5K {
-		fifth = t.keepWords(16, 32)
+		fifth = t.keepValues(16, 32)
 	}
 	put := func(group, step int, word Op) {
-		values := byteField(word, group%2*4, 4, 0)
+		values := t.field(word, group%2*4, 4, 0)
 		if fifth != nil {
-			values = or(values, byteField(fifth[step], group, 1, 4))
+			values = or(values, t.field(fifth[step], group, 1, 4))
 		}
 		t.put(values)
 		if step == 7 {
@@ -76,7 +76,7 @@ func unpackQ4KOrQ5K(t *tile) {
 	for group := 0; group < 8; group += 2 {
 		var kept []Op
 		for part := range 2 {
-			for _, word := range t.words(start + 16*(group+part)) {
+			for _, word := range t.values(start + 16*(group+part)) {
 				kept = append(kept, t.keep(word))
 				put(group, len(kept)-1, word)
 			}
@@ -88,18 +88,18 @@ func unpackQ4KOrQ5K(t *tile) {
 }
 
 func unpackQ6K(t *tile) {
-	unit, scales, high := t.keep(t.half(208)), t.keepWords(192, 16), t.keepWords(128, 64)
+	unit, scales, high := t.keep(t.half(208)), t.keepWords(192, 16), t.keepValues(128, 64)
 	var kept [4][4]Op
 	for group := range 16 {
 		words, upper := kept[group%4][:], group/4%2
 		if upper == 0 {
-			words = t.words(group/8*64 + group%4*16)
+			words = t.values(group/8*64 + group%4*16)
 		}
 		for step, word := range words {
 			if upper == 0 {
 				kept[group%4][step] = t.keep(word)
 			}
-			t.put(or(byteField(word, 4*upper, 4, 0), crumb(high, group, step, 4)))
+			t.put(or(t.field(word, 4*upper, 4, 0), t.crumb(high, group, step, 4)))
 		}
 		t.closeCentred(scaled(apply(VPSRAD, shift(scales[group/4], group%4*8-24), U8(24)), unit), 32)
 	}

@@ -1,0 +1,53 @@
+package cpu
+
+import (
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
+	"thimble/internal/offheap"
+)
+
+// packBytes are packed at a time, so that the two forms of a weight are never both in RAM.
+const packBytes = 16 << 20
+
+// matrix is a weight as the device holds it. Read it only at run time: a later node may pack it.
+func (c *compiler) matrix(w *graph.Weight) *kernel.Matrix {
+	d := c.device
+	if d.matrices[w] == nil {
+		d.matrices[w] = new(d.format(w.Type).Matrix(c.memory.Weight(w).Host(), w.Cols))
+	}
+	return d.matrices[w]
+}
+
+// packed is for the weights that every token reads. Experts stay in the file's layout, where other devices can read them too.
+func (c *compiler) packed(w *graph.Weight) kernel.Matrix {
+	m, d := c.matrix(w), c.device
+	if m.Data == nil || !d.kernels.CanPack(*m) {
+		return *m
+	}
+	room := c.scratch("packed "+w.Name, graph.Shape{}, m.PackedBytes())
+	if c.err != nil {
+		return *m
+	}
+	offheap.PreferHugePages(room)
+	plain, packed, run := *m, m.Packed(room), roundUp(divideUp(packBytes, m.RowBytes), kernel.TileRows)
+	d.pool.active.Store(int32(len(d.pool.workers)))
+	for first := 0; first < m.Rows; first += run {
+		rows := min(run, m.Rows-first)
+		d.pool.run(rows/kernel.TileRows, func(_ *worker, tile int) {
+			row := first + tile*kernel.TileRows
+			packed.Band(row, kernel.TileRows).Pack(plain.Band(row, kernel.TileRows))
+		})
+		if d.moved != nil && first+rows < m.Rows {
+			d.moved(plain.Band(first, rows).Data, nil)
+		}
+	}
+	if d.moved != nil {
+		d.moved(plain.Data, room)
+	}
+	*m = packed
+	return packed
+}
+
+func (c *compiler) vector(w *graph.Weight) []float32 {
+	return offheap.Floats(c.memory.Weight(w).Host())
+}
