@@ -1,0 +1,143 @@
+// Package backendtest is the conformance suite that every device passes, and the means to run a model in a test.
+package backendtest
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"testing"
+
+	"thimble/internal/backend"
+	"thimble/internal/backend/ref"
+	"thimble/internal/gguf"
+	"thimble/internal/graph"
+	"thimble/internal/load"
+	"thimble/internal/model"
+	"thimble/internal/plan"
+	"thimble/internal/quant"
+)
+
+// A Rig has room for Slots sequences of slotTokens each, and for Rows in a step.
+const Slots, Rows, slotTokens = 3, 160, 12 * graph.PageTokens
+
+// Rig is a model on some devices.
+type Rig struct {
+	*load.Loaded
+	t testing.TB
+}
+
+// Reference makes the device that others are compared with.
+func Reference() backend.Device { return ref.New(backend.Description{Name: "reference", Host: true}) }
+
+// NewRig loads a file until the test ends, and then closes the devices too. Cache types default to F16.
+func NewRig(t testing.TB, path string, options model.Options, placement *plan.Placement, devices ...backend.Device) *Rig {
+	t.Helper()
+	r := &Rig{t: t}
+	file, err := gguf.Open(path, gguf.Options{})
+	r.Check(err)
+	options.KeyType, options.ValueType = cmp.Or(options.KeyType, quant.F16), cmp.Or(options.ValueType, quant.F16)
+	r.Loaded, err = load.New(file, devices, load.Options{
+		Model: options, Slots: Slots, ContextPerSlot: slotTokens, Rows: Rows, Outputs: Rows, Placement: placement,
+	})
+	r.Check(err)
+	t.Cleanup(func() {
+		r.Check(r.Close())
+		for _, d := range devices {
+			r.Check(d.Close())
+		}
+		r.Check(file.Close())
+	})
+	return r
+}
+
+// Check ends the test at an error.
+func (r *Rig) Check(err error) {
+	r.t.Helper()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+// Part is one sequence's share of a step. Its last Outputs rows give logits.
+type Part struct {
+	Slot, Pos               int
+	Tokens                  []int32
+	Outputs, Replay, Drafts int
+}
+
+// Step gives the slots interleaved pages in falling order, so that a device must follow the page table.
+func (r *Rig) Step(parts ...Part) *graph.Step {
+	step := &graph.Step{}
+	for _, p := range parts {
+		seq := graph.Seq{First: len(step.Tokens), Rows: len(p.Tokens), Pos: p.Pos, Slot: p.Slot, Replay: p.Replay, Drafts: p.Drafts}
+		for page := r.Limits().Pages - 1 - p.Slot; page >= 0; page -= Slots {
+			seq.Pages = append(seq.Pages, int32(page))
+		}
+		step.Tokens, step.Seqs = append(step.Tokens, p.Tokens...), append(step.Seqs, seq)
+		for row := len(step.Tokens) - p.Outputs; row < len(step.Tokens); row++ {
+			step.Outputs = append(step.Outputs, int32(row))
+		}
+	}
+	return step
+}
+
+// Run computes one step of the trunk, and returns its logits.
+func (r *Rig) Run(parts ...Part) (logits [][]float32) {
+	r.t.Helper()
+	step := r.Step(parts...)
+	r.Check(r.Trunk(step))
+	for output := range step.Outputs {
+		logits = append(logits, slices.Clone(r.Logits(output)))
+	}
+	return logits
+}
+
+// Read starts a slot afresh on tokens, in steps of the given size, and returns the logits of the last outputs of them.
+func (r *Rig) Read(slot int, tokens []int32, size, outputs int) (logits [][]float32) {
+	r.t.Helper()
+	r.Check(r.ClearState(slot))
+	for at := 0; at < len(tokens); at += size {
+		end := min(at+size, len(tokens))
+		logits = append(logits, r.Run(Part{Slot: slot, Pos: at, Tokens: tokens[at:end], Outputs: max(0, end-max(at, len(tokens)-outputs))})...)
+	}
+	return logits
+}
+
+// Guess runs the trunk and then the draft head over tokens, and returns the head's logits for each.
+func (r *Rig) Guess(tokens []int32) (logits [][]float32) {
+	r.t.Helper()
+	r.Read(0, tokens, len(tokens), 0)
+	clear(r.DraftInput(0))
+	for row := 1; row < len(tokens); row++ {
+		copy(r.DraftInput(row), r.Hidden(row-1))
+	}
+	r.Check(r.Draft(r.Step(Part{Tokens: tokens, Outputs: len(tokens)})))
+	for output := range tokens {
+		logits = append(logits, slices.Clone(r.DraftLogits(output)))
+	}
+	return logits
+}
+
+// Tokens are the same scattered ids, below 1999, for the same seed.
+func Tokens(count, seed int) []int32 {
+	ids := make([]int32, count)
+	for i := range ids {
+		ids[i] = int32((i*i*31 + i*577 + seed*1009 + 7) % 1999)
+	}
+	return ids
+}
+
+// Gaps gives the size of each row's error beside that of its logits, sorted. Logits that either side leaves out as -Inf do not count.
+func Gaps(got, want [][]float32) (gaps []float64) {
+	for row := range want {
+		sum, size := 0.0, 0.0
+		for i, w := range want[row] {
+			if g := float64(got[row][i]); !math.IsInf(g, -1) && !math.IsInf(float64(w), -1) {
+				sum, size = sum+(g-float64(w))*(g-float64(w)), size+float64(w*w)
+			}
+		}
+		gaps = append(gaps, math.Sqrt(sum/size))
+	}
+	slices.Sort(gaps)
+	return gaps
+}

@@ -1,0 +1,157 @@
+package backendtest
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+	"testing"
+
+	"thimble/internal/backend"
+	"thimble/internal/model"
+	"thimble/internal/plan"
+	"thimble/internal/quant"
+	"thimble/internal/testmodel"
+)
+
+// Rounding activations to bytes moves the test models' logits by up to roughGap of their size, and can flip a row's
+// experts, so quantised models are judged by their median row.
+const exactGap, roughGap = 1e-3, 0.04
+
+// Conform checks a device against the reference.
+func Conform(t *testing.T, newDevice func() backend.Device) {
+	s := suite{newDevice}
+	t.Run("architectures", s.architectures)
+	t.Run("weight types", s.weightTypes)
+	t.Run("cache types", s.cacheTypes)
+	t.Run("long context", s.longContext)
+	t.Run("draft head", s.draftHead)
+	t.Run("split over devices", s.split)
+}
+
+type suite struct{ newDevice func() backend.Device }
+
+// Floats is a tiny model with no rounded weights.
+func Floats(architecture string) testmodel.Shape {
+	shape := testmodel.Tiny(architecture)
+	shape.Types = testmodel.Uniform(quant.F32)
+	return shape
+}
+
+// Near judges the median row, and refuses any that is not a number.
+func Near(t *testing.T, got, want [][]float32, limit float64) {
+	t.Helper()
+	gaps := Gaps(got, want)
+	if math.IsNaN(gaps[0]) || gaps[len(gaps)/2] > limit || limit <= exactGap && gaps[len(gaps)-1] > 2*limit {
+		t.Fatalf("the rows' logits are off by %.4f, and the limit is %g", gaps, limit)
+	}
+}
+
+func (s suite) compare(t *testing.T, shape testmodel.Shape, options model.Options, limit float64, script func(*Rig) [][]float32) {
+	t.Helper()
+	path := testmodel.Write(t, shape)
+	Near(t, script(NewRig(t, path, options, nil, s.newDevice())), script(NewRig(t, path, options, nil, Reference())), limit)
+}
+
+// exercise has prompts side by side, drafts that are partly accepted, and a step that only replays.
+func exercise(r *Rig) [][]float32 {
+	a, b := Tokens(16, 1), Tokens(16, 2)
+	logits := slices.Concat(
+		r.Run(Part{Slot: 2, Tokens: a[:7], Outputs: 2}, Part{Slot: 0, Tokens: b[:2]}),
+		r.Run(Part{Slot: 0, Pos: 2, Tokens: b[2:4], Outputs: 1}, Part{Slot: 2, Pos: 7, Tokens: a[7:11], Outputs: 4, Drafts: 3}),
+		r.Run(Part{Slot: 2, Pos: 10, Tokens: b[10:12], Outputs: 2, Replay: 2, Drafts: 1}))
+	r.Run(Part{Slot: 2, Pos: 12, Replay: 1})
+	return append(logits, r.Run(Part{Slot: 2, Pos: 12, Tokens: a[12:13], Outputs: 1})...)
+}
+
+func (s suite) architectures(t *testing.T) {
+	for _, architecture := range testmodel.Architectures() {
+		t.Run(architecture, func(t *testing.T) {
+			shape := Floats(architecture)
+			shape.Tied, shape.Fused, shape.RopeFactors = architecture == "qwen35", architecture == "qwen3moe", architecture == "llama"
+			s.compare(t, shape, model.Options{}, exactGap, exercise)
+			shape.Types = testmodel.Mix()
+			shape.Types.Dense = shape.Types.Head // a tied embedding is also the head
+			s.compare(t, shape, model.Options{}, roughGap, exercise)
+		})
+	}
+}
+
+func (s suite) weightTypes(t *testing.T) {
+	for _, kind := range quant.WeightTypes() {
+		t.Run(kind.String(), func(t *testing.T) {
+			shape := testmodel.Tiny("qwen35moe")
+			shape.Layers, shape.MTP, shape.Types = 1, false, testmodel.Uniform(kind)
+			s.compare(t, shape, model.Options{}, roughGap, exercise)
+		})
+	}
+}
+
+func attentionOnly(headSize int) testmodel.Shape {
+	shape := Floats("qwen3")
+	shape.Layers, shape.Width, shape.FFN, shape.Head = 1, 64, 32, headSize
+	return shape
+}
+
+func (s suite) cacheTypes(t *testing.T) {
+	for i, keys := range quant.CacheTypes() {
+		for j, values := range quant.CacheTypes() {
+			t.Run(fmt.Sprint(keys, "+", values), func(t *testing.T) {
+				s.compare(t, attentionOnly(64<<((i+j)%3)), model.Options{KeyType: keys, ValueType: values}, roughGap/4, exercise)
+			})
+		}
+	}
+}
+
+func (s suite) longContext(t *testing.T) {
+	options := model.Options{Rope: model.Rope{Scaling: "yarn", Scale: 4, OriginalContext: 512}}
+	s.compare(t, attentionOnly(64), options, exactGap, func(r *Rig) [][]float32 {
+		return slices.Concat(r.Read(1, Tokens(1100, 1), 157, 2), r.Read(0, Tokens(550, 2), Rows, 60))
+	})
+}
+
+func (s suite) draftHead(t *testing.T) {
+	s.compare(t, Floats("qwen35moe"), model.Options{Draft: true}, exactGap, func(r *Rig) [][]float32 { return r.Guess(Tokens(9, 1)) })
+}
+
+func (s suite) split(t *testing.T) {
+	path, options := testmodel.Write(t, Floats("qwen35moe")), model.Options{Draft: true}
+	script := func(r *Rig) [][]float32 { return slices.Concat(exercise(r), r.Guess(Tokens(5, 3))) }
+	placement := &plan.Placement{
+		Layer:  func(layer int) int { return (layer + 1) / 2 % 2 },
+		Expert: func(layer, expert int) int { return (layer + expert) % 3 % 2 },
+	}
+	Near(t, script(NewRig(t, path, options, placement, s.newDevice(), s.newDevice())), script(NewRig(t, path, options, nil, Reference())), exactGap)
+}
+
+// Invariant checks that a row's logits have the same bits alone, in a prompt, in a draft window and beside other
+// sequences, and on each of the devices.
+func Invariant(t *testing.T, shape testmodel.Shape, options model.Options, devices ...backend.Device) {
+	const length, tail = 530, 40
+	path, tokens, other := testmodel.Write(t, shape), Tokens(length, 1), Tokens(length, 2)
+	var want [][]float32
+	same := func(how string, got [][]float32) {
+		t.Helper()
+		if !reflect.DeepEqual(got, want) {
+			t.Fatalf("%s, the logits differ by %g", how, Gaps(got, want)[tail-1])
+		}
+	}
+	for _, device := range devices {
+		r := NewRig(t, path, options, nil, device)
+		if want == nil {
+			want = r.Read(0, tokens, 1, tail)
+		}
+		same("in long steps", r.Read(1, tokens, Rows, tail))
+		r.Read(2, tokens[:length-tail], 37, 0)
+		r.Check(r.ClearState(0))
+		var got [][]float32
+		for at, step, replay := length-tail, 0, 0; at < length; step++ {
+			right := min(1+step%4, length-at)
+			window := slices.Concat(tokens[at:at+right], other[:step%3*5])
+			logits := r.Run(Part{Slot: 0, Pos: 2 * step, Tokens: other[2*step:][:2]},
+				Part{Slot: 2, Pos: at, Tokens: window, Outputs: len(window), Replay: replay, Drafts: len(window) - 1})
+			got, at, replay = append(got, logits[:right]...), at+right, right-1
+		}
+		same("in draft windows", got)
+	}
+}

@@ -1,0 +1,87 @@
+package cpu
+
+import (
+	"reflect"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"thimble/internal/backend"
+	"thimble/internal/backend/backendtest"
+	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/model"
+	"thimble/internal/quant"
+	"thimble/internal/testmodel"
+)
+
+// withThreads ignores how many processors there are.
+func withThreads(threads int, plain bool) *Device {
+	defer func(actual int) { processors = actual }(processors)
+	processors = threads
+	return New(Options{Threads: threads, Plain: plain})
+}
+
+func TestConformance(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the reference is slow under the race detector")
+	}
+	t.Run("best", func(t *testing.T) { backendtest.Conform(t, func() backend.Device { return New(Options{}) }) })
+	t.Run("plain", func(t *testing.T) { backendtest.Conform(t, func() backend.Device { return New(Options{Plain: true}) }) })
+}
+
+func TestRowsIgnoreTheirNeighboursAndTheThreadCount(t *testing.T) {
+	mixed, floats := testmodel.Tiny("qwen35moe"), backendtest.Floats("qwen2")
+	mixed.Used, floats.Layers = 3, 2
+	backendtest.Invariant(t, mixed, model.Options{KeyType: quant.Q8_0, ValueType: quant.Turbo3, Draft: true}, withThreads(1, false), withThreads(3, false))
+	if !testing.Short() {
+		backendtest.Invariant(t, floats, model.Options{}, withThreads(2, false), withThreads(1, false))
+		backendtest.Invariant(t, mixed, model.Options{ValueType: quant.Q4_0}, withThreads(2, true))
+	}
+}
+
+func TestAttentionInSeveralWaves(t *testing.T) {
+	shape := backendtest.Floats("qwen3")
+	shape.Layers, shape.Width, shape.FFN, shape.Heads, shape.Head = 1, 32, 32, 16, 256
+	path, tokens := testmodel.Write(t, shape), backendtest.Tokens(1500, 1)
+	shared := backendtest.NewRig(t, path, model.Options{}, nil, withThreads(3, false)).Read(0, tokens, 100, 100)
+	whole := backendtest.NewRig(t, path, model.Options{}, nil, withThreads(1, false)).Read(0, tokens, 100, 100)
+	if !reflect.DeepEqual(shared, whole) {
+		t.Fatal("tiles that threads share give other logits")
+	}
+}
+
+func TestWarmStepsAllocateNothing(t *testing.T) {
+	options := model.Options{KeyType: quant.Q8_0, ValueType: quant.Turbo2, Draft: true}
+	r := backendtest.NewRig(t, testmodel.Write(t, testmodel.Tiny("qwen35moe")), options, nil, withThreads(2, false))
+	r.Read(0, backendtest.Tokens(600, 1), backendtest.Rows, 1)
+	step := r.Step(backendtest.Part{Pos: 600, Tokens: backendtest.Tokens(3, 2), Outputs: 3, Drafts: 2})
+	if allocations := testing.AllocsPerRun(50, func() { r.Check(r.Trunk(step)); r.Check(r.Draft(step)) }); allocations > 0 {
+		t.Fatalf("a step allocates %g times", allocations)
+	}
+}
+
+func TestThreadsNeverOutnumberProcessors(t *testing.T) {
+	d := New(Options{Threads: 16 * processors})
+	defer d.Close()
+	if d.Threads() != processors {
+		t.Fatalf("%d threads on %d processors", d.Threads(), processors)
+	}
+}
+
+func TestPoolRunsEachTaskOnceAcrossSleeps(t *testing.T) {
+	p := newPool(4, kernel.Plain())
+	defer p.close()
+	for job := range 300 {
+		p.active.Store(int32(1 + job%4))
+		runs := make([]atomic.Int32, job%23)
+		p.run(len(runs), func(_ *worker, i int) { runs[i].Add(1) })
+		for i := range runs {
+			if runs[i].Load() != 1 {
+				t.Fatalf("task %d of job %d ran %d times", i, job, runs[i].Load())
+			}
+		}
+		if job%20 == 0 {
+			time.Sleep(2 * spinTime)
+		}
+	}
+}

@@ -1,0 +1,66 @@
+#!/usr/bin/env python3
+"""Write internal/model/testdata/llamacpp.json: llama.cpp's log-probabilities on the tiny models. Usage: llamacpp.py LLAMA_SERVER"""
+
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+ARCHITECTURES = ["qwen35moe", "qwen35", "qwen3moe", "qwen3", "qwen2", "llama"]
+YARN = ["--rope-scaling", "yarn", "--rope-scale", "4", "--yarn-orig-ctx", "64"]
+LINEAR = ["--rope-scaling", "linear", "--rope-scale", "4"]
+LENGTHS = [1, 2, 5, 11, 24, 47, 70]
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def prompt(count: int) -> list[int]:
+    """The same as backendtest.Tokens(count, 1)."""
+    return [(i * i * 31 + i * 577 + 1009 + 7) % 1999 for i in range(count)]
+
+
+def top_tokens(url: str, count: int) -> dict[int, float]:
+    # The bias picks an ASCII reply, which llama.cpp insists on; it does not touch the listed probabilities.
+    body = {"prompt": prompt(count), "n_predict": 1, "n_probs": 5, "cache_prompt": False, "temperature": 0, "logit_bias": [[97, 100]]}
+    request = urllib.request.Request(url + "/completion", json.dumps(body).encode(), {"Content-Type": "application/json"})
+    listed = json.load(DIRECT.open(request))["completion_probabilities"][0]["top_logprobs"]
+    return {entry["id"]: round(entry["logprob"], 4) for entry in listed}
+
+
+def measure(server: str, model: str, flags: list[str]) -> dict[int, dict[int, float]]:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    process = subprocess.Popen([server, "-m", model, "-dev", "none", "-c", "256", "--port", str(port), *flags], stderr=subprocess.DEVNULL)
+    try:
+        while process.poll() is None:
+            try:
+                DIRECT.open(url + "/health")
+                break
+            except OSError:
+                time.sleep(0.1)
+        return {count: top_tokens(url, count) for count in LENGTHS}
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def main() -> None:
+    cases = [(arch, kind, []) for arch in ARCHITECTURES for kind in ("F32", "")]
+    cases += [("qwen35moe", "F32", YARN), ("llama", "F32", YARN), ("qwen3", "F32", LINEAR)]
+    lines = []
+    with tempfile.TemporaryDirectory() as folder:
+        for arch, kind, flags in cases:
+            model = f"{folder}/model.gguf"
+            subprocess.run(["go", "run", "./scripts/mkmodel", "-arch", arch, "-type", kind, "tiny", model], cwd=ROOT, check=True)
+            lines.append(json.dumps({"arch": arch, "type": kind, "scaling": flags[1] if flags else "", "top": measure(sys.argv[1], model, flags)}))
+    (ROOT / "internal/model/testdata/llamacpp.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+// Command mkmodel writes a model with random weights, for benchmarks and for the tests' golden values.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+
+	"thimble/internal/progress"
+	"thimble/internal/quant"
+	"thimble/internal/testmodel"
+)
+
+var shapes = map[string]func(string) testmodel.Shape{"tiny": testmodel.Tiny, "fifth": testmodel.Fifth, "full": testmodel.Full}
+
+func main() {
+	if err := write(); err != nil {
+		fmt.Fprintln(os.Stderr, "mkmodel:", err)
+		os.Exit(1)
+	}
+}
+
+func write() (err error) {
+	architecture := flag.String("arch", "qwen35moe", "the architecture")
+	all := flag.String("type", "", "the type of every matrix, in place of the mix of a Q4_K_M file")
+	experts := flag.String("expert-type", "", "the type of the feed-forward matrices")
+	gain := flag.Float64("gain", 0, "the size of a layer's output; a large one makes the MTP head mostly wrong")
+	flag.Parse()
+	if flag.NArg() != 2 || shapes[flag.Arg(0)] == nil {
+		return errors.New("usage: mkmodel [flags] tiny|fifth|full FILE")
+	}
+	shape := shapes[flag.Arg(0)](*architecture)
+	if *gain != 0 {
+		shape.Gain = *gain
+	}
+	if *all != "" {
+		kind, err := quant.ParseWeightType(*all)
+		if shape.Types = testmodel.Uniform(kind); err != nil {
+			return err
+		}
+	}
+	if *experts != "" {
+		if shape.Types.Up, err = quant.ParseWeightType(*experts); err != nil {
+			return err
+		}
+		shape.Types.Down = shape.Types.Up
+	}
+	var bar *progress.Bar
+	err = testmodel.WriteFile(flag.Arg(1), shape, func(done, total int64) {
+		if bar == nil {
+			bar = progress.New(os.Stderr, "writing", total)
+		}
+		bar.Set(done)
+	})
+	if bar != nil {
+		bar.Done()
+	}
+	return err
+}
