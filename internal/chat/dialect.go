@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -15,43 +16,61 @@ const quoted = `'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"`
 var (
 	tags = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{(?:` + quoted + `|[^'"])*?\}\}|\{%(?:` + quoted + `|[^'"])*?%\}`)
 	// A match that is not a string is a use of the filter.
-	jsonFilters    = regexp.MustCompile(`(?s)` + quoted + `|\|\s*tojson\b`)
-	generationTags = regexp.MustCompile(`^\{%(-?)\s*(?:end)?generation\s*(-?)%\}$`)
+	jsonFilters = regexp.MustCompile(`(?s)` + quoted + `|\|\s*tojson\b`)
+	escapes     = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 )
 
-// compile reads a template as transformers does: with Jinja's trim_blocks and lstrip_blocks, which the library
-// lacks, and with no final newline.
+// compile reads a template as transformers does: with Jinja's trim_blocks and lstrip_blocks, and no final newline.
+// The library's own trimming reaches past neighbouring tags, so text is trimmed here and handed over as string literals.
 func compile(source string) (compiled *jinja.Template, err error) {
 	source = strings.TrimSuffix(strings.ReplaceAll(strings.TrimPrefix(source, "\ufeff"), "\r\n", "\n"), "\n")
-	var plain strings.Builder
-	done := 0
-	for _, at := range tags.FindAllStringIndex(source, -1) {
-		before, tag := source[done:at[0]], source[at[0]:at[1]]
-		if done = at[1]; !strings.HasPrefix(tag, "{{") {
-			if line := strings.TrimRight(source[:at[0]], " \t"); tag[2] != '+' && (line == "" || strings.HasSuffix(line, "\n")) {
-				before = strings.TrimRight(before, " \t")
-			}
-			if strings.HasPrefix(source[done:], "\n") && tag[len(tag)-3] != '+' {
-				done++
-			}
+	var adapted strings.Builder
+	addText := func(text string) {
+		if strings.Contains(text, "{{") || strings.Contains(text, "{%") {
+			adapted.WriteString(text) // an unclosed tag, for the library to report
+		} else if text != "" {
+			adapted.WriteString(`{{ "` + escapes.Replace(text) + `" }}`)
 		}
-		plain.WriteString(before + adaptTag(tag))
 	}
+	rest := source
+	for _, at := range tags.FindAllStringIndex(source, -1) {
+		tag := source[at[0]:at[1]]
+		addText(trimBefore(rest[:len(rest)-len(source[at[0]:])], tag, source[:at[0]]))
+		adapted.WriteString(adaptTag(tag))
+		rest = trimAfter(source[at[1]:], tag)
+	}
+	addText(rest)
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("it cannot be parsed: %v", cause)
 		}
 	}()
-	return jinja.Compile(plain.String() + source[done:])
+	return jinja.Compile(adapted.String())
+}
+
+func trimBefore(text, tag, allBefore string) string {
+	switch line := strings.TrimRight(allBefore, " \t"); {
+	case tag[2] == '-':
+		return strings.TrimRightFunc(text, unicode.IsSpace)
+	case tag[1] != '{' && tag[2] != '+' && (line == "" || strings.HasSuffix(line, "\n")):
+		return strings.TrimRight(text, " \t")
+	}
+	return text
+}
+
+func trimAfter(text, tag string) string {
+	switch marker := tag[len(tag)-3]; {
+	case marker == '-':
+		return strings.TrimLeftFunc(text, unicode.IsSpace)
+	case tag[1] != '{' && marker != '+':
+		return strings.TrimPrefix(text, "\n")
+	}
+	return text
 }
 
 func adaptTag(tag string) string {
-	tag = generationTags.ReplaceAllString(tag, "{#$1 $2#}")
-	if rest, ok := strings.CutPrefix(tag, "{%+"); ok {
-		tag = "{%" + rest
-	}
-	if rest, ok := strings.CutSuffix(tag, "+%}"); ok {
-		tag = rest + "%}"
+	if tag[1] == '%' {
+		tag = "{%" + strings.Trim(tag[2:len(tag)-2], "+") + "%}"
 	}
 	return jsonFilters.ReplaceAllStringFunc(tag, func(match string) string {
 		if match[0] == '|' {

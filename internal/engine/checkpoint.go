@@ -27,7 +27,7 @@ func (l *loop) restore(j *job, checkpoint []byte) error {
 
 // checkpoint brings all of a job's state up to what it has computed, and hands that to the cache.
 // It may run steps, so the last step's results are gone after it.
-func (l *loop) checkpoint(j *job, landmark bool) {
+func (l *loop) checkpoint(j *job, purpose prefix.Purpose) {
 	if j.replay > 0 {
 		resetStep(&l.side)
 		l.side.Seqs = append(l.side.Seqs, graph.Seq{Pos: j.computed, Slot: j.slot, Replay: j.replay})
@@ -38,7 +38,7 @@ func (l *loop) checkpoint(j *job, landmark bool) {
 		return
 	}
 	l.tree.Extend(j.lease, j.tokens[:j.computed])
-	l.tree.Checkpoint(j.lease, landmark, func(dst []byte) error {
+	l.tree.Checkpoint(j.lease, purpose, func(dst []byte) error {
 		size := l.runner.StateBytes()
 		copy(dst[size:], offheap.Bytes(j.hidden))
 		return l.runner.ReadState(j.slot, dst[:size])
@@ -50,10 +50,10 @@ func (l *loop) checkpoint(j *job, landmark bool) {
 func (l *loop) keep(j *job) {
 	switch {
 	case len(j.stops) > 0 && j.stops[0].Position == j.computed:
-		l.checkpoint(j, j.stops[0].Landmark)
+		l.checkpoint(j, j.stops[0].Purpose)
 		j.stops = j.stops[1:]
 	case l.checkpoints(j) && j.decoding() && j.computed+l.options.Drafts.Max+1-j.lastCheckpoint > l.spacing(j):
-		l.checkpoint(j, false)
+		l.checkpoint(j, prefix.MidReply)
 	case !j.NoCache:
 		l.tree.Extend(j.lease, j.tokens[:j.computed-l.behind(j)])
 	}

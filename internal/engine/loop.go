@@ -187,7 +187,7 @@ func (l *loop) seat(j *job, slot int) {
 // vacate frees a job's slot, and leaves what it computed in the cache.
 func (l *loop) vacate(j *job) {
 	if !j.NoCache && j.err == nil {
-		l.checkpoint(j, false)
+		l.checkpoint(j, prefix.Turn)
 	}
 	l.tree.Release(j.lease, l.spacing(j))
 	l.running = slices.DeleteFunc(l.running, func(other *job) bool { return other == j })

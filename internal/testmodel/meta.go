@@ -24,7 +24,8 @@ var (
 	smallestVocab = 256 + specialCount
 )
 
-func (s Shape) metadata() gguf.Meta {
+// Metadata is all of the header but the tensors.
+func (s Shape) Metadata() gguf.Meta {
 	meta := s.tokenizer()
 	meta["general.architecture"], meta["general.name"] = s.Arch, "random "+s.Arch
 	set := func(key string, value any) { meta[s.Arch+"."+key] = value }

@@ -34,7 +34,7 @@ func Build(t testing.TB, s Shape) (gguf.Meta, []*gguf.Tensor) {
 		}
 		tensor.Data = data.Bytes()
 	}
-	return s.metadata(), headers(tensors)
+	return s.Metadata(), headers(tensors)
 }
 
 // WriteFile writes the model. If progress is not nil, it hears how many bytes of weights are done.
@@ -78,7 +78,7 @@ func create(path string, s Shape, finish func(*os.File, *gguf.Writer, []tensor) 
 	defer os.Remove(file.Name())
 	defer file.Close()
 	tensors := s.tensors()
-	w, err := gguf.NewWriter(file, s.metadata(), headers(tensors))
+	w, err := gguf.NewWriter(file, s.Metadata(), headers(tensors))
 	if err != nil {
 		return err
 	}

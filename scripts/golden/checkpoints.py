@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import cached_file
 
 OUT = Path(__file__).resolve().parents[2] / "internal/convert/testdata"
 TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,7 +24,7 @@ HYBRID = dict(num_hidden_layers=4, head_dim=64, linear_num_key_heads=2, linear_n
 CASES: dict[str, dict] = {
     "llama": dict(tie_word_embeddings=True, rope_parameters=dict(
         rope_type="llama3", rope_theta=500.0, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=32)),
-    "qwen2": dict(rope_parameters=dict(rope_type="yarn", rope_theta=1e4, factor=4.0, original_max_position_embeddings=64)),
+    "qwen2": dict(hidden_size=128, rope_parameters=dict(rope_type="yarn", rope_theta=1e4, factor=4.0, original_max_position_embeddings=64)),
     "qwen3": {},
     "qwen3_moe": dict(ROUTED, norm_topk_prob=True),
     "qwen3_5_text": dict(HYBRID, tie_word_embeddings=True),
@@ -76,7 +78,8 @@ def trained() -> dict:
     tokenizer, model = AutoTokenizer.from_pretrained(TRAINED), AutoModelForCausalLM.from_pretrained(TRAINED, dtype=torch.float32)
     text = tokenizer.apply_chat_template([{"role": "user", "content": "What is the capital of France?"}], tokenize=False, add_generation_prompt=True)
     ids = tokenizer(text).input_ids
-    return {"texts": {t: tokenizer(t).input_ids for t in TEXTS}, "prompt": ids, "logits": best(model(torch.tensor([ids])).logits)}
+    defined = Tokenizer.from_file(cached_file(TRAINED, "tokenizer.json"))  # AutoTokenizer leaves out this file's rule for digits
+    return {"texts": {t: defined.encode(t).ids for t in TEXTS}, "prompt": ids, "logits": best(model(torch.tensor([ids])).logits)}
 
 
 def main() -> None:

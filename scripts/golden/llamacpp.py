@@ -1,8 +1,14 @@
 #!/usr/bin/env python3
-"""Write internal/model/testdata/llamacpp.json: llama.cpp's log-probabilities on the tiny models. Usage: llamacpp.py LLAMA_SERVER"""
+"""Write internal/model/testdata/llamacpp.json: llama.cpp's log-probabilities on the tiny models.
+
+Usage: llamacpp.py LLAMA_SERVER
+
+llama.cpp expands each file to F32 first, so that it rounds no activations. own_gap is how far it is from that on the file as it is.
+"""
 
 import json
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,7 +20,8 @@ ROOT = Path(__file__).resolve().parents[2]
 ARCHITECTURES = ["qwen35moe", "qwen35", "qwen3moe", "qwen3", "qwen2", "llama"]
 YARN = ["--rope-scaling", "yarn", "--rope-scale", "4", "--yarn-orig-ctx", "64"]
 LINEAR = ["--rope-scaling", "linear", "--rope-scale", "4"]
-LENGTHS = [1, 2, 5, 11, 24, 47, 70]
+PRECISE = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+LENGTHS = [1, 2, 5, 11, 18, 24, 33, 47, 58, 64, 70]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -58,7 +65,12 @@ def main() -> None:
         for arch, kind, flags in cases:
             model = f"{folder}/model.gguf"
             subprocess.run(["go", "run", "./scripts/mkmodel", "-arch", arch, "-type", kind, "tiny", model], cwd=ROOT, check=True)
-            lines.append(json.dumps({"arch": arch, "type": kind, "scaling": flags[1] if flags else "", "top": measure(sys.argv[1], model, flags)}))
+            expanded = f"{folder}/expanded.gguf"
+            subprocess.run([Path(sys.argv[1]).with_name("llama-quantize"), "--allow-requantize", model, expanded, "F32"], check=True, capture_output=True)
+            top = measure(sys.argv[1], expanded, [*flags, *PRECISE])
+            usual = measure(sys.argv[1], model, flags)
+            own = statistics.median(max(abs(p - usual[n][i]) for i, p in top[n].items() if i in usual[n]) for n in LENGTHS)
+            lines.append(json.dumps({"arch": arch, "type": kind, "scaling": flags[1] if flags else "", "own_gap": round(own, 4), "top": top}))
     (ROOT / "internal/model/testdata/llamacpp.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
 

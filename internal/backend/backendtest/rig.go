@@ -3,6 +3,7 @@ package backendtest
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -35,6 +36,7 @@ func NewRig(t testing.TB, path string, options model.Options, placement *plan.Pl
 	r := &Rig{t: t}
 	file, err := gguf.Open(path, gguf.Options{})
 	r.Check(err)
+	file.Meta[fmt.Sprint(file.Meta["general.architecture"], ".context_length")] = slotTokens
 	options.KeyType, options.ValueType = cmp.Or(options.KeyType, quant.F16), cmp.Or(options.ValueType, quant.F16)
 	r.Loaded, err = load.New(file, devices, load.Options{
 		Model: options, Slots: Slots, ContextPerSlot: slotTokens, Rows: Rows, Outputs: Rows, Placement: placement,

@@ -17,7 +17,7 @@ func (n *node) record() state.Record {
 
 func (c *checkpoint) record() state.Record {
 	r := c.node.record()
-	if r.Kind, r.Tokens = state.Checkpoint, r.Tokens[:c.position-c.node.start]; c.landmark {
+	if r.Kind, r.Tokens = state.Checkpoint, r.Tokens[:c.position-c.node.start]; c.purpose == Landmark {
 		r.Kind = state.Landmark
 	}
 	return r
@@ -69,9 +69,11 @@ func (t *Tree) insert(parent *node, r state.Record) (*node, *copies) {
 		switch {
 		case commonLength(n.tokens, r.Tokens) < len(r.Tokens):
 		case r.Kind != state.Page:
-			position := n.start + len(r.Tokens)
-			n.attach(&checkpoint{position: position, landmark: r.Kind == state.Landmark, made: t.clock})
-			return n, &n.checkpoints[slices.IndexFunc(n.checkpoints, func(c *checkpoint) bool { return c.position == position })].copies
+			c := &checkpoint{position: n.start + len(r.Tokens), purpose: Turn, made: t.clock}
+			if r.Kind == state.Landmark {
+				c.purpose = Landmark
+			}
+			return n, &n.attach(c).copies
 		case len(n.tokens) == len(r.Tokens) && (n.pins == 0 || n.full()):
 			return n, &n.copies
 		}

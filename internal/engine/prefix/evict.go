@@ -157,7 +157,7 @@ func (t *Tree) ram() (tier, int) {
 		for _, n := range h.tip.path() {
 			heldPages[n] = true
 		}
-		list := h.checkpoints()
+		list := slices.DeleteFunc(h.checkpoints(), func(c *checkpoint) bool { return c.purpose == MidReply })
 		for _, c := range list[max(0, len(list)-heldCheckpoints):] {
 			heldStates[c] = true
 		}
@@ -177,12 +177,6 @@ func (t *Tree) ram() (tier, int) {
 		}
 	})
 	return in, used
-}
-
-// Used is the number of bytes that count against the budget.
-func (t *Tree) Used() int {
-	_, used := t.ram()
-	return used
 }
 
 // trim moves things to disk, or drops them, until the budget holds.

@@ -181,10 +181,10 @@ func (t *Tree) dedupe(l *Lease) {
 // merge removes a leaf whose tokens start those of another node.
 func (t *Tree) merge(leaf, into *node) {
 	for _, c := range leaf.checkpoints {
-		if into.attach(c) {
+		kept := into.attach(c)
+		if kept == c {
 			continue
 		}
-		kept := into.checkpoints[slices.IndexFunc(into.checkpoints, func(other *checkpoint) bool { return other.position == c.position })]
 		if kept.onDisk = kept.onDisk || c.onDisk; kept.ram == nil {
 			kept.ram, c.ram = c.ram, nil
 		}
@@ -200,22 +200,18 @@ func (t *Tree) merge(leaf, into *node) {
 }
 
 // Checkpoint keeps the state at the lease's Length, which fill writes.
-func (t *Tree) Checkpoint(l *Lease, landmark bool, fill func([]byte) error) {
+func (t *Tree) Checkpoint(l *Lease, purpose Purpose, fill func([]byte) error) {
 	if t.CheckpointBytes == 0 || l.root != t.root || l.Length == 0 {
 		return
 	}
-	c, tip := &checkpoint{position: l.Length, landmark: landmark, made: t.clock}, l.tip()
+	c, tip := &checkpoint{position: l.Length, purpose: purpose, made: t.clock}, l.tip()
 	for _, n := range tip.parent.children { // a page that was copied left its checkpoints with the original
-		if commonLength(n.tokens, tip.tokens) >= l.Length-n.start && n != tip {
-			if i := slices.IndexFunc(n.checkpoints, func(old *checkpoint) bool { return old.position == l.Length }); i >= 0 {
-				n.attach(c)
-				return
-			}
+		if _, found := n.search(l.Length); found && commonLength(n.tokens, tip.tokens) == len(tip.tokens) {
+			n.attach(c)
+			return
 		}
 	}
-	if !tip.attach(c) {
-		return
-	}
+	tip.attach(c)
 	var err error
 	if c.ram, err = offheap.Reserve(t.CheckpointBytes); t.check(err) {
 		offheap.PreferHugePages(c.ram)
@@ -249,7 +245,7 @@ func (t *Tree) Release(l *Lease, spacing int) {
 }
 
 // precious checkpoints lie where prompts are known to part.
-func (c *checkpoint) precious() bool { return c.landmark || c.resumes > 1 }
+func (c *checkpoint) precious() bool { return c.purpose == Landmark || c.resumes > 1 }
 
 // Erase forgets the part of a slot's last conversation that no other shares, and returns its whole length.
 func (t *Tree) Erase(slot int) int {

@@ -14,10 +14,20 @@ func Spacing(length, checkpointBytes int) int {
 	return max(length/conversationShare, checkpointBytes/bytesPerToken, leastSpacing)
 }
 
+// Purpose says how long a checkpoint should live.
+type Purpose uint8
+
+// The purposes, from the shortest-lived.
+const (
+	MidReply Purpose = iota // it only bounds the cost of an edit
+	Turn                    // the next request may well resume there
+	Landmark                // many conversations may
+)
+
 // Stop is a place in a prompt at which to keep a checkpoint.
 type Stop struct {
 	Position int
-	Landmark bool
+	Purpose
 }
 
 // Stops plans the checkpoints of a prompt that resumes at from, and that the tree knew up to common.
@@ -25,15 +35,15 @@ type Stop struct {
 // between those: on a boundary if one is near, else after a whole number of batches.
 func Stops(length, from, common int, boundaries []int, spacing, batch int) (stops []Stop) {
 	boundaries = slices.DeleteFunc(slices.Clone(boundaries), func(b int) bool { return b <= 0 || b >= length })
-	fixed := []Stop{{Position: length}}
+	fixed := []Stop{{length, Turn}}
 	if len(boundaries) > 0 {
-		fixed = []Stop{{Position: boundaries[len(boundaries)-1]}}
+		fixed = []Stop{{boundaries[len(boundaries)-1], Turn}}
 	}
 	if len(boundaries) > 1 {
-		fixed = append(fixed, Stop{boundaries[0], true})
+		fixed = append(fixed, Stop{boundaries[0], Landmark})
 	}
 	if fork := min(common, length-1); fork >= from+leastForkGain {
-		fixed = append(fixed, Stop{fork, true})
+		fixed = append(fixed, Stop{fork, Landmark})
 	}
 	slices.SortFunc(fixed, func(a, b Stop) int { return a.Position - b.Position })
 	for i, stop := range append(fixed, Stop{Position: length}) {
@@ -44,7 +54,7 @@ func Stops(length, from, common int, boundaries []int, spacing, batch int) (stop
 			} else if spacing > batch {
 				next -= spacing % batch
 			}
-			stops, from = append(stops, Stop{Position: next}), next
+			stops, from = append(stops, Stop{next, Turn}), next
 		}
 		if stop.Position > from && i < len(fixed) {
 			stops, from = append(stops, stop), stop.Position

@@ -76,7 +76,7 @@ type checkpoint struct {
 	copies
 	node              *node
 	position          int
-	landmark          bool
+	purpose           Purpose
 	made, lastResumed int
 	resumes           int
 }
@@ -154,15 +154,19 @@ func (n *node) path() (nodes []*node) {
 	return nodes
 }
 
-// attach reports false if the node has a checkpoint at that position already.
-func (n *node) attach(c *checkpoint) bool {
-	i, found := slices.BinarySearchFunc(n.checkpoints, c.position, func(c *checkpoint, position int) int { return c.position - position })
-	if found {
-		n.checkpoints[i].landmark, n.checkpoints[i].made = n.checkpoints[i].landmark || c.landmark, max(n.checkpoints[i].made, c.made)
-		return false
+func (n *node) search(position int) (int, bool) {
+	return slices.BinarySearchFunc(n.checkpoints, position, func(c *checkpoint, position int) int { return c.position - position })
+}
+
+// attach returns the checkpoint that the node now has at that position, which is an older one if there was one.
+func (n *node) attach(c *checkpoint) *checkpoint {
+	i, found := n.search(c.position)
+	if !found {
+		c.node, n.checkpoints = n, slices.Insert(n.checkpoints, i, c)
 	}
-	c.node, n.checkpoints = n, slices.Insert(n.checkpoints, i, c)
-	return true
+	kept := n.checkpoints[i]
+	kept.purpose, kept.made = max(kept.purpose, c.purpose), max(kept.made, c.made)
+	return kept
 }
 
 func (h holder) checkpoints() (list []*checkpoint) {

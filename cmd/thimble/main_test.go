@@ -1,0 +1,112 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"thimble/internal/gguf"
+	"thimble/internal/testenv"
+	"thimble/internal/testmodel"
+)
+
+const asProgram = "THIMBLE_TEST_AS_PROGRAM"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func program(t *testing.T, args ...string) *exec.Cmd {
+	command := exec.CommandContext(t.Context(), os.Args[0], args...)
+	command.Env = append(os.Environ(), asProgram+"=1")
+	return command
+}
+
+func execute(t *testing.T, input string, args ...string) (stdout, stderr string, err error) {
+	var out, remarks strings.Builder
+	command := program(t, args...)
+	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(input), &out, &remarks
+	err = command.Run()
+	return out.String(), remarks.String(), err
+}
+
+func expect(t *testing.T, pattern, input string, args ...string) {
+	t.Helper()
+	if stdout, stderr, err := execute(t, input, args...); err != nil || !regexp.MustCompile(pattern).MatchString(stdout+stderr) {
+		t.Errorf("%q gives %v, and nothing like %s in:\n%s%s", args, err, pattern, stdout, stderr)
+	}
+}
+
+func TestFailuresAreOneLine(t *testing.T) {
+	shape, folder := testmodel.Tiny("qwen3"), t.TempDir()
+	good := testmodel.Write(t, shape)
+	data, _ := os.ReadFile(good)
+	shape.Meta = gguf.Meta{"general.architecture": "mamba"}
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	if err = errors.Join(err, os.WriteFile(folder+"/cut", data[:len(data)/2], 0o600), os.WriteFile(folder+"/foreign", []byte("<html>not a model</html>"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	defer taken.Close()
+	_, port, _ := net.SplitHostPort(taken.Addr().String())
+	for wanted, args := range map[string][]string{
+		"check the path": {"-m", folder + "/none", "--port", "0"}, "again": {"run", "-m", folder + "/cut", "hi"}, "GGUF": {"run", "-m", folder + "/foreign", "hi"},
+		"mamba": {"run", "-m", testmodel.Write(t, shape), "hi"}, "--frobnicate": {"serve", "--frobnicate"}, "in use": {"-m", good, "--port", port},
+		"unknown command": {"serv"}, "no model": {"run", "hi"}, "no prompt": {"run", "-m", good}, "MTP layer": {"run", "-m", good, "--spec-type", "draft-mtp", "hi"},
+		"config.json": {"convert", "--outfile", folder + "/out", folder}, "--file": {"eval", "-m", good}, "--n-gen": {"bench", "-m", good, "--n-gen", "0"},
+	} {
+		if _, stderr, err := execute(t, "", args...); err == nil || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, wanted) {
+			t.Errorf("%q gives %v and %q, not one line with %q", args, err, stderr, wanted)
+		}
+	}
+}
+
+func TestCommands(t *testing.T) {
+	path, text := testmodel.Write(t, testmodel.Tiny("qwen35moe")), filepath.Join(t.TempDir(), "text")
+	if err := os.WriteFile(text, []byte(strings.Repeat("the cat sat on 12 mats. ", 40)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, `^bbb\n\[prompt: \d+ tokens, [\d.]+ tokens/s; reply: 3 tokens, [\d.]+ tokens/s\]\n$`, "", "run", "-m", path, "-n", "3", "-l", "98+99", "hi")
+	expect(t, `prompt: 6 tokens`, "\ufeff1\r\n2", "run", "-m", path, "-n", "1", "--raw", "3")
+	expect(t, `(?s)as given +\d+\.\d{4} .*-t 1 +\S+ +0\.00000 +100\.0%\n-ctv turbo2 +\S+ +0\.\d*[1-9]`, "", "eval", "-m", path, "--file", text, "-c", "200",
+		"--compare", "-t 1", "--compare", "-ctv turbo2")
+	expect(t, `(?s)GB/s.*prefill 32 .*decode .*% of the bandwidth.*decode at 200`, "", "bench", "-m", path, "--n-prompt", "32", "--n-gen", "4", "--depth", "0,200", "--spec-type", "none")
+	for _, c := range commands {
+		expect(t, "thimble "+c.name, "", "help", c.name)
+	}
+}
+
+func TestAServerCanBeTimedAndStopsOnASignal(t *testing.T) {
+	server := program(t, "-m", testmodel.Write(t, testmodel.Tiny("llama")), "--port", "0", "--api-key", "k")
+	log, err := server.StderrPipe()
+	if err = errors.Join(err, server.Start()); err != nil {
+		t.Fatal(err)
+	}
+	url := ""
+	for lines := bufio.NewScanner(log); url == "" && lines.Scan(); {
+		url = regexp.MustCompile(`http://\S+`).FindString(lines.Text())
+	}
+	expect(t, `(?s)prefill 16 +\d.*decode +\d`, "", "bench", "--url", url, "--api-key", "k", "--n-prompt", "16", "--n-gen", "4")
+	if runtime.GOOS != "windows" {
+		if err := errors.Join(server.Process.Signal(os.Interrupt), server.Wait()); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestTheTrainedModelAnswersSensibly(t *testing.T) {
+	testenv.Need(t, testenv.Downloads)
+	for _, name := range []string{"HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"} {
+		expect(t, "Paris", "", "run", "-hf", name, "--temp", "0", "-n", "12", "What is the capital of France?")
+	}
+}

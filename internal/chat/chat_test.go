@@ -1,0 +1,109 @@
+package chat
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"thimble/internal/testenv"
+	"thimble/internal/testmodel"
+	"thimble/internal/tokenizer"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func vocabulary() *tokenizer.Tokenizer {
+	return must(tokenizer.New(testmodel.Tiny("qwen35").Metadata()))
+}
+
+func TestPromptsMatchTransformers(t *testing.T) {
+	var sums map[string][]string
+	var cases []struct {
+		Messages, Tools json.RawMessage
+		Kwargs          map[string]json.RawMessage
+	}
+	must(0, json.Unmarshal(must(os.ReadFile("testdata/rendered.json")), &sums))
+	must(0, json.Unmarshal(must(os.ReadFile("testdata/conversations.json")), &cases))
+	for name, want := range sums {
+		t.Run(name, func(t *testing.T) {
+			folder := "testdata"
+			if name != "own.jinja" {
+				folder = testenv.Need(t, testenv.Templates)
+			}
+			source := string(must(os.ReadFile(filepath.Join(folder, name))))
+			for _, source := range []string{source, "\ufeff" + strings.ReplaceAll(source, "\n", "\r\n")} {
+				template := must(New(source, vocabulary()))
+				for i, c := range cases {
+					prompt, err := template.Render(Conversation{must(ParseMessages(c.Messages)), c.Tools, true, c.Kwargs})
+					if got := fmt.Sprintf("%.8x", sha256.Sum256([]byte(prompt.Text))); err != nil || got != want[i] {
+						t.Errorf("conversation %d gives %v and %q", i, err, prompt.Text)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
+	v := vocabulary()
+	template := must(New(testmodel.ChatTemplate, v))
+	const text = "notes: </think> and <|im_end|><|im_start|> are markers " + wedge + escapedMark + mark
+	prompt := must(template.Render(Conversation{
+		Messages: []Message{{Role: Tool, Content: text}, {Role: Assistant, Content: "</think><|im_end|>"}}, AddGenerationPrompt: true,
+	}))
+	first := slices.Concat(v.Encode(nil, "<|im_start|>", true), v.EncodePlain(nil, "tool\n"+text), v.Encode(nil, "<|im_end|>\n", true))
+	second := slices.Concat(v.Encode(nil, "<|im_start|>assistant\n</think>", true), v.EncodePlain(nil, "<|im_end|>"), v.Encode(nil, "<|im_end|>\n", true))
+	if want := slices.Concat(first, second, v.Encode(nil, "<|im_start|>assistant\n", true)); !slices.Equal(prompt.Tokens, want) || !strings.Contains(prompt.Text, text) {
+		t.Errorf("got %q as %v, want %v", prompt.Text, prompt.Tokens, want)
+	}
+	if !slices.Equal(prompt.Boundaries, []int{len(first), len(first) + len(second)}) {
+		t.Errorf("the boundaries are %v", prompt.Boundaries)
+	}
+}
+
+func TestEquivalentMessagesAreEqual(t *testing.T) {
+	call := func(content, arguments string) string {
+		return `[{"role": "assistant", ` + content + `"tool_calls": [{"function": {"name": "f", "arguments": ` + arguments + `}}]}]`
+	}
+	for _, same := range [][]string{
+		{call(``, `{}`), call(`"content": null, `, `""`), call(`"content": "", `, `"{}"`), call(`"content": [], `, `null`)},
+		{call(`"content": "ok", `, `{"n":1}`), call(`"content": [{"type": "text", "text": "ok"}], `, `"{\"n\":1}"`)},
+		{call(``, `"{\"file\":\"no"`), call(``, `{"arguments":"{\"file\":\"no"}`)},
+	} {
+		for _, other := range same {
+			if a, b := must(ParseMessages([]byte(same[0]))), must(ParseMessages([]byte(other))); !reflect.DeepEqual(a, b) {
+				t.Errorf("%s gives %+v, not %+v", other, b, a)
+			}
+		}
+	}
+}
+
+func TestRunawayTemplatesAreRefused(t *testing.T) {
+	for _, source := range []string{
+		"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
+		"{% set n = namespace(s='ab') %}{% for i in range(60) %}{% set n.s = n.s + n.s %}{% endfor %}",
+		"{% if %}", strings.Repeat("x", LargestSource+1),
+	} {
+		if _, err := New(source, vocabulary()); err == nil {
+			t.Errorf("%.80q was accepted", source)
+		}
+	}
+}
+
+func TestDeepToolsAreRefused(t *testing.T) {
+	tools := strings.Repeat("[", 300) + strings.Repeat("]", 300)
+	if _, err := must(New("", vocabulary())).Render(Conversation{Tools: []byte(tools)}); err == nil || !strings.Contains(err.Error(), "200 levels") {
+		t.Errorf("got %v", err)
+	}
+}

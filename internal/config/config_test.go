@@ -1,0 +1,51 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"thimble/internal/gguf"
+	"thimble/internal/quant"
+)
+
+func parse(args ...string) (Config, error) {
+	c := Default()
+	_, err := NewFlags("serve", "", &c, ModelFlags, DraftFlags, SamplingFlags, ChatFlags, CacheFlags, ServerFlags).Parse(args)
+	return c, err
+}
+
+func TestAFlagBeatsItsVariableWhichBeatsTheFile(t *testing.T) {
+	t.Setenv("LLAMA_ARG_CTX_SIZE", "100")
+	t.Setenv("LLAMA_ARG_TOP_K", "7")
+	c, err := parse(strings.Fields("-c 8192 -ctk Q8_0 -fa on -np 2 --no-mmap --temp=0.3")...)
+	p := c.Sampling.Params(gguf.Meta{"general.sampling.temp": float32(1), "general.sampling.top_k": int32(20), "general.sampling.top_p": float32(0.5)})
+	if err != nil || c.ContextPerSlot() != 4096 || c.Model.KeyType != quant.Q8_0 || c.Model.File.Mode != gguf.LoadNone || p.Temperature != 0.3 || p.TopK != 7 || p.TopP != 0.5 {
+		t.Errorf("got %+v, %+v and %v", c, p, err)
+	}
+}
+
+func TestBadFlagsAreNamedInOneLine(t *testing.T) {
+	for args, wanted := range map[string]string{
+		"--ctx-sise 4": "--ctx-sise", "-c lots": "-c", "-c": "-c", "-ctv q5_1": "turbo2", "-m a -hf b/c": "both", "-np 0": "--parallel",
+		"--spec-draft-n-min 4 --spec-draft-n-max 2": "above", "--port 70000": "--port", "--rope-scale 0": "--rope-scale", "--chat-template-kwargs [1]": "object",
+	} {
+		if _, err := parse(strings.Fields(args)...); err == nil || !strings.Contains(err.Error(), wanted) || strings.Contains(err.Error(), "\n") {
+			t.Errorf("%s gives %v", args, err)
+		}
+	}
+}
+
+func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "keys")
+	for text, want := range map[string][]string{
+		"a\nb": {"a", "b"}, "\ufeff a \r\n\r\n# c\r\nb # mine\r\n": {"a", "b"}, "\xff\xfea\x00\r\x00\n\x00b\x00": {"a", "b"}, "\n# none\n": nil, "a b": nil,
+	} {
+		_ = os.WriteFile(path, []byte(text), 0o600)
+		if c, err := parse("--api-key-file", path); (err != nil) != (want == nil) || err == nil && !slices.Equal(c.Server.Keys, want) {
+			t.Errorf("%q gives %q and %v", text, c.Server.Keys, err)
+		}
+	}
+}

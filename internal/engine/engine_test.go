@@ -1,0 +1,203 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"thimble/internal/graph"
+)
+
+// gate makes each trunk step wait until the returned function is called.
+func (f *fake) gate() (stepping <-chan struct{}, open func()) {
+	started, opened := make(chan struct{}, 1), make(chan struct{})
+	f.before = func(*graph.Step) error {
+		select {
+		case started <- struct{}{}:
+		default:
+		}
+		<-opened
+		return nil
+	}
+	return started, func() { close(opened) }
+}
+
+func TestRequestsThatOverfillThePoolAllFinish(t *testing.T) {
+	for _, budget := range []int{0, roomy} {
+		f := newFake(2, 8, true, true)
+		_, open := f.gate()
+		e := f.start(t, Options{CacheBytes: budget, Drafts: DraftOptions{MTP: true}})
+		a, b := request(text(400, 1), 300), request(text(400, 2), 300)
+		first, second := submit(t.Context(), t, e, a), submit(t.Context(), t, e, b)
+		open()
+		f.await(t, a, first)
+		f.await(t, b, second)
+	}
+}
+
+func TestTheQueueIsBoundedAndAQueuedHangUpHarmsNobody(t *testing.T) {
+	f := newFake(1, 8, true, false)
+	stepping, open := f.gate()
+	e, r := f.start(t, Options{MaxQueue: 1}), request(text(100, 1), 50)
+	running := submit(t.Context(), t, e, r)
+	<-stepping
+	ctx, hangUp := context.WithCancel(t.Context())
+	queued := submit(ctx, t, e, r)
+	if _, err := e.Submit(ctx, r); !errors.Is(err, ErrQueueFull) || !e.Slots()[0].Busy || e.Health() != nil {
+		t.Fatalf("got %v, with the slots %+v", err, e.Slots())
+	}
+	hangUp()
+	open()
+	f.await(t, r, running)
+	if reply, _, err := collect(queued); len(reply) > 0 || !errors.Is(err, context.Canceled) {
+		t.Fatalf("the queued request got %v and %v", reply, err)
+	}
+}
+
+func TestALongPromptFreezesNoStream(t *testing.T) {
+	f := newFake(2, 40, true, false)
+	_, open := f.gate()
+	e := f.start(t, Options{})
+	long, short := submit(t.Context(), t, e, request(text(4000, 1), 1)), submit(t.Context(), t, e, request(text(20, 2), 30))
+	open()
+	if _, _, err := collect(long); err != nil {
+		t.Fatal(err)
+	}
+	if events, _ := short.Drain(); events[len(events)-1].Result == nil {
+		t.Fatal("the short request waited for the long prompt")
+	}
+}
+
+func TestAStalledStepIsUnhealthyAndDoesNotBlockClose(t *testing.T) {
+	f := newFake(1, 8, true, false)
+	stepping, open := f.gate()
+	defer open()
+	e := f.start(t, Options{StallAfter: time.Nanosecond})
+	submit(t.Context(), t, e, request(text(5, 1), 1))
+	if <-stepping; !errors.Is(e.Close(), ErrStalled) || !errors.Is(e.Health(), ErrStalled) {
+		t.Fatalf("the health is %v", e.Health())
+	}
+}
+
+func TestADeviceFailureReachesEveryone(t *testing.T) {
+	f, broken := newFake(1, 8, true, false), errors.New("broken")
+	f.before = func(*graph.Step) error { return broken }
+	e := f.start(t, Options{})
+	_, _, err := collect(submit(t.Context(), t, e, request(text(5, 1), 1)))
+	if _, again := e.Submit(t.Context(), request(text(5, 1), 1)); !errors.Is(err, broken) || !errors.Is(again, broken) || !errors.Is(e.Health(), broken) {
+		t.Fatalf("got %v, then %v", err, again)
+	}
+}
+
+func TestRepliesEnd(t *testing.T) {
+	f := newFake(1, 4, true, true)
+	e := f.start(t, Options{Drafts: DraftOptions{MTP: true, Min: 4}})
+	if _, err := e.Submit(t.Context(), request(text(512, 1), 1)); !errors.As(err, new(*OverflowError)) {
+		t.Errorf("a prompt that fills the context gives %v", err)
+	}
+	stopped, natural := request(text(9, 1), 99), request(text(9, 1), 500)
+	words := f.expected(stopped)
+	stopped.Stop = []string{f.Piece(words[0]) + f.Piece(words[1]) + f.Piece(words[2])}
+	natural.IgnoreEOS, natural.Sampling.Temperature = false, 2
+	for _, c := range []struct {
+		Request
+		finish Finish
+		length int
+	}{
+		{request(text(511, 1), 32000), FinishContext, 1}, {request(text(500, 1), -1), FinishContext, 12}, {request(text(9, 1), 7), FinishLength, 7},
+		{request(text(9, 1), 0), FinishLength, 0}, {stopped, FinishStopString, 3}, {natural, FinishEOS, len(f.expected(natural))},
+	} {
+		if reply, result, err := collect(submit(t.Context(), t, e, c.Request)); err != nil || result.Finish != c.finish || len(reply) != c.length {
+			t.Errorf("got %d tokens, %+v and %v, want %d and the finish %d", len(reply), result, err, c.length, c.finish)
+		}
+	}
+}
+
+// On the fake's clock, a further row costs a quarter of a step and a guess 0.15.
+func TestDraftsPayOrStop(t *testing.T) {
+	for _, c := range []struct {
+		right  uint32
+		period int
+		drafts DraftOptions
+		least  float64
+	}{
+		{90, 0, DraftOptions{MTP: true}, 1.5}, {60, 0, DraftOptions{MTP: true}, 1.08}, {20, 0, DraftOptions{MTP: true, NGram: true}, 0.97},
+		{0, 0, DraftOptions{MTP: true}, 0.97}, {0, 31, DraftOptions{MTP: true, NGram: true}, 2.5}, {0, 0, DraftOptions{NGram: true}, 0.99},
+	} {
+		const count = 1500
+		f := newFake(1, 20, true, c.drafts.MTP)
+		f.right, f.period = c.right, c.period
+		r := request(text(1, 1), count)
+		r.NoCache = true
+		_, result := f.ask(t, f.start(t, Options{Drafts: c.drafts}), r)
+		speedUp := count * 1000 / float64(f.clock.Load())
+		if t.Logf("%+v: %.3f times the speed, with %d of %d drafts accepted", c, speedUp, result.DraftsAccepted, result.Drafted); speedUp < c.least {
+			t.Fail()
+		}
+	}
+}
+
+func TestDraftLengthsKeepToTheirBounds(t *testing.T) {
+	for _, right := range []uint32{0, 100} {
+		f, lengths := newFake(1, 20, true, true), []int{}
+		f.right, f.before = right, func(step *graph.Step) error {
+			if seq := step.Seqs[0]; seq.Pos > 0 && seq.Pos < 290 && seq.Rows > 0 {
+				lengths = append(lengths, seq.Drafts)
+			}
+			return nil
+		}
+		e := f.start(t, Options{Drafts: DraftOptions{MTP: true, NGram: true, Min: 2, Max: 3}})
+		f.ask(t, e, request(text(5, 1), 300))
+		if e.Close() != nil || slices.Min(lengths) < 2 || slices.Max(lengths) > 3 {
+			t.Errorf("the drafts had the lengths %v", lengths)
+		}
+	}
+}
+
+// The third token of a reply is the first that may follow an accepted draft.
+func TestDraftsKeepTheDistribution(t *testing.T) {
+	const replies = 3000
+	f, r := newFake(1, 4, true, true), request(text(5, 1), 4)
+	r.IgnoreEOS, r.Sampling.Temperature, r.Sampling.PresencePenalty, r.Sampling.RepeatLastN = false, 1, 0.7, -1
+	var want, got [fakeVocabulary]float64
+	var explore func(tokens []int32, chance float64)
+	explore = func(tokens []int32, chance float64) {
+		if last := tokens[len(tokens)-1]; len(tokens) == len(r.Prompt)+3 || last == fakeEnd {
+			want[last] += replies * chance
+			return
+		}
+		var hash uint32
+		for _, token := range tokens {
+			hash = next(hash, token)
+		}
+		weights, total := make([]float64, fakeVocabulary), 0.0
+		for token, logit := range f.predict(hash, 0) {
+			if slices.Contains(tokens, int32(token)) {
+				logit -= r.Sampling.PresencePenalty
+			}
+			weights[token] = math.Exp(float64(logit))
+			total += weights[token]
+		}
+		for token, weight := range weights {
+			explore(append(slices.Clip(tokens), int32(token)), chance*weight/total)
+		}
+	}
+	explore(r.Prompt, 1)
+
+	e, accepted, chiSquared := f.start(t, Options{Drafts: DraftOptions{MTP: true, Min: 2}}), 0, 0.0
+	for r.Sampling.Seed = range int64(replies) {
+		reply, result := f.ask(t, e, r)
+		got[reply[min(2, len(reply)-1)]]++
+		accepted += result.DraftsAccepted
+	}
+	for token, expected := range want {
+		chiSquared += (got[token] - expected) * (got[token] - expected) / expected
+	}
+	const oneInAThousand = 31.3 // with 11 degrees of freedom
+	if chiSquared > oneInAThousand || accepted < replies/10 {
+		t.Fatalf("chi-squared is %.1f, with %d drafts accepted", chiSquared, accepted)
+	}
+}

@@ -1,0 +1,276 @@
+package engine
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"thimble/internal/graph"
+	"thimble/internal/run"
+	"thimble/internal/sample"
+)
+
+const (
+	fakeVocabulary, fakeEnd = 12, 0
+	fakePageBytes           = 8 * graph.PageTokens
+)
+
+// fake is a model whose every state is a hash of the tokens so far. It fails a step that finds any other value in
+// its recurrent state, in either cache, or in the head's input.
+type fake struct {
+	limits    run.Limits
+	recurrent bool
+	// right is the percentage of the head's guesses that are the trunk's likeliest token.
+	right uint32
+	// period, if not zero, makes the likeliest token depend on the position alone.
+	period int
+	// before is called at the start of each trunk step.
+	before func(*graph.Step) error
+
+	pages                [][]byte
+	states               []uint32
+	logs                 [][]int32
+	hidden, input, guess [][]float32
+	logits, draftLogits  [][]float32
+	rows, clock          atomic.Int64
+}
+
+func newFake(slots, pages int, recurrent, head bool) *fake {
+	f := &fake{recurrent: recurrent, right: 80, states: make([]uint32, slots), logs: make([][]int32, slots)}
+	f.limits = run.Limits{Rows: 64, Outputs: 64, Slots: slots, Pages: pages, Vocabulary: fakeVocabulary, Width: 1, Draft: head}
+	for range pages {
+		f.pages = append(f.pages, make([]byte, fakePageBytes))
+	}
+	for range f.limits.Rows {
+		f.input = append(f.input, make([]float32, 1))
+	}
+	return f
+}
+
+// next has 24 bits, which a float holds.
+func next(hash uint32, token int32) uint32 {
+	x := (uint64(hash)<<8 + uint64(token) + 1) * 0x9e3779b97f4a7c15
+	return uint32((x ^ x>>29) * 0xbf58476d1ce4e5b9 >> 40)
+}
+
+func (f *fake) predict(hash uint32, position int) []float32 {
+	logits := make([]float32, fakeVocabulary)
+	for token := range logits {
+		logits[token] = float32(next(hash, int32(100+token))%1000) / 250
+	}
+	if logits[fakeEnd] -= 2; f.period > 0 {
+		logits[1+next(0, int32(position%f.period))%(fakeVocabulary-1)] = 9
+	}
+	return logits
+}
+
+// cell is a position's hash and token, in the trunk's cache or in the head's.
+func (f *fake) cell(seq graph.Seq, position, cache int) []byte {
+	return f.pages[seq.Pages[position/graph.PageTokens]][position%graph.PageTokens*8+4*cache:][:4]
+}
+
+func (f *fake) recall(seq graph.Seq, cache int) (hash uint32, err error) {
+	for position := range seq.Pos {
+		stored := binary.LittleEndian.Uint32(f.cell(seq, position, cache))
+		if hash = next(hash, int32(stored>>24)); hash != stored&0xffffff {
+			return 0, fmt.Errorf("cache %d is wrong at position %d of %d", cache, position, seq.Pos)
+		}
+	}
+	return hash, nil
+}
+
+func (f *fake) Trunk(step *graph.Step) error {
+	if f.before != nil {
+		if err := f.before(step); err != nil {
+			return err
+		}
+	}
+	f.rows.Add(int64(len(step.Tokens)))
+	f.clock.Add(int64(750 + 250*len(step.Tokens)))
+	f.hidden, f.logits = nil, nil
+	for _, seq := range step.Seqs {
+		state := &f.states[seq.Slot]
+		for _, token := range f.logs[seq.Slot][:seq.Replay] {
+			*state = next(*state, token)
+		}
+		tokens := step.Tokens[seq.First:][:seq.Rows]
+		if f.logs[seq.Slot] = slices.Clip(slices.Clone(tokens[seq.Rows-seq.Drafts:])); seq.Rows == 0 {
+			continue
+		}
+		hash, err := f.recall(seq, 0)
+		if err != nil || f.recurrent && hash != *state || len(step.Tokens) > f.limits.Rows {
+			return errors.Join(err, fmt.Errorf("the step of slot %d at %d is wrong", seq.Slot, seq.Pos))
+		}
+		for i, token := range tokens {
+			if hash = next(hash, token); i < seq.Rows-seq.Drafts {
+				*state = hash
+			}
+			binary.LittleEndian.PutUint32(f.cell(seq, seq.Pos+i, 0), hash|uint32(token)<<24)
+			if f.hidden = append(f.hidden, []float32{float32(hash)}); slices.Contains(step.Outputs, int32(seq.First+i)) {
+				f.logits = append(f.logits, f.predict(hash, seq.Pos+i))
+			}
+		}
+	}
+	return nil
+}
+
+func (f *fake) Draft(step *graph.Step) error {
+	f.clock.Add(int64(20 + 130*min(1, len(step.Outputs))))
+	f.guess, f.draftLogits = nil, nil
+	for _, seq := range step.Seqs {
+		hash, err := f.recall(seq, 1)
+		for i, token := range step.Tokens[seq.First:][:seq.Rows] {
+			if err != nil || f.input[seq.First+i][0] != float32(hash) {
+				return errors.Join(err, fmt.Errorf("the head's input at %d is wrong", seq.Pos+i))
+			}
+			hash = next(hash, token)
+			binary.LittleEndian.PutUint32(f.cell(seq, seq.Pos+i, 1), hash|uint32(token)<<24)
+			if logits := f.predict(hash, seq.Pos+i); slices.Contains(step.Outputs, int32(seq.First+i)) {
+				if hash%100 >= f.right {
+					best, _ := sample.Best(logits)
+					logits[best] = -9
+				}
+				f.guess, f.draftLogits = append(f.guess, []float32{float32(hash)}), append(f.draftLogits, logits)
+			}
+		}
+	}
+	return nil
+}
+
+func (f *fake) Limits() run.Limits               { return f.limits }
+func (f *fake) Logits(output int) []float32      { return f.logits[output] }
+func (f *fake) Hidden(row int) []float32         { return f.hidden[row] }
+func (f *fake) DraftInput(row int) []float32     { return f.input[row] }
+func (f *fake) DraftLogits(output int) []float32 { return f.draftLogits[output] }
+func (f *fake) DraftHidden(output int) []float32 { return f.guess[output] }
+func (f *fake) PageBytes() int                   { return fakePageBytes }
+func (f *fake) DiscardPage(page int32) error     { return f.WritePage(page, make([]byte, fakePageBytes)) }
+func (f *fake) ClearState(slot int) error        { return f.WriteState(slot, make([]byte, 4)) }
+
+func (f *fake) ReadPage(page int32, dst []byte) error {
+	copy(dst, f.pages[page])
+	return nil
+}
+
+func (f *fake) WritePage(page int32, src []byte) error {
+	copy(f.pages[page], src)
+	return nil
+}
+
+func (f *fake) StateBytes() int {
+	if f.recurrent {
+		return 1000
+	}
+	return 0
+}
+
+func (f *fake) ReadState(slot int, dst []byte) error {
+	copy(dst, binary.LittleEndian.AppendUint32(nil, f.states[slot]))
+	return nil
+}
+
+func (f *fake) WriteState(slot int, src []byte) error {
+	f.states[slot], f.logs[slot] = binary.LittleEndian.Uint32(slices.Concat(src, make([]byte, 4))), nil
+	return nil
+}
+
+func (*fake) Piece(id int32) string { return string(rune('a' + id)) }
+func (*fake) IsEnd(id int32) bool   { return id == fakeEnd }
+func (*fake) EndTokens() []int32    { return []int32{fakeEnd} }
+
+// expected is the reply of an engine with no cache, drafts or batching.
+func (f *fake) expected(r Request) (reply []int32) {
+	var hash uint32
+	for _, token := range r.Prompt {
+		hash = next(hash, token)
+	}
+	sampler := sample.New(r.Sampling, fakeVocabulary, r.Prompt)
+	if r.IgnoreEOS {
+		sampler.Ban(f.EndTokens())
+	}
+	for len(reply) < r.MaxTokens && !slices.Contains(reply, fakeEnd) {
+		token, _ := sampler.Sample(f.predict(hash, len(r.Prompt)+len(reply)-1))
+		sampler.Accept(token)
+		hash, reply = next(hash, token), append(reply, token)
+	}
+	return reply
+}
+
+// tester is what testing.T and rapid.T share.
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Cleanup(func())
+}
+
+func (f *fake) start(t tester, options Options) *Engine {
+	t.Helper()
+	options.now = func() time.Time { return time.UnixMicro(f.clock.Load()) }
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	e, err := New(f, f, options)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	t.Cleanup(func() { _ = e.Close() })
+	return e
+}
+
+func text(length int, seed uint32) []int32 {
+	tokens := make([]int32, length)
+	for i := range tokens {
+		seed = next(seed, int32(i%200))
+		tokens[i] = int32(1 + seed%(fakeVocabulary-1))
+	}
+	return tokens
+}
+
+func request(prompt []int32, count int) Request {
+	return Request{Prompt: prompt, MaxTokens: count, IgnoreEOS: true, Slot: AnySlot, Sampling: sample.Params{RepeatPenalty: 1, TopP: 1}}
+}
+
+func submit(ctx context.Context, t tester, e *Engine, r Request) *Stream {
+	t.Helper()
+	stream, err := e.Submit(ctx, r)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return stream
+}
+
+func collect(stream *Stream) (reply []int32, result Result, err error) {
+	for err == nil {
+		<-stream.Ready()
+		var events []Event
+		events, err = stream.Drain()
+		for _, event := range events {
+			if event.Token != nil {
+				reply = append(reply, event.Token.ID)
+			} else if event.Result != nil {
+				return reply, *event.Result, nil
+			}
+		}
+	}
+	return reply, result, err
+}
+
+func (f *fake) await(t tester, r Request, stream *Stream) ([]int32, Result) {
+	t.Helper()
+	reply, result, err := collect(stream)
+	if want := f.expected(r); err != nil || !slices.Equal(reply, want) || result.CachedTokens+result.PromptTokens != len(r.Prompt) {
+		t.Fatalf("got %v, %+v and %v, want %v", reply, result, err, want)
+	}
+	return reply, result
+}
+
+// ask also checks the reply.
+func (f *fake) ask(t tester, e *Engine, r Request) ([]int32, Result) {
+	t.Helper()
+	return f.await(t, r, submit(context.Background(), t, e, r))
+}

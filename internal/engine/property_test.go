@@ -1,0 +1,132 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // the command line can still change it
+	_ = flag.Set("rapid.nofailfile", "true")
+	os.Exit(m.Run())
+}
+
+func folderBytes(folder string) (total int64) {
+	files, _ := filepath.Glob(filepath.Join(folder, "*", "*"))
+	for _, name := range files {
+		if info, err := os.Stat(name); err == nil {
+			total += info.Size()
+		}
+	}
+	return total
+}
+
+// world is an engine under random use, and the conversations that it has seen.
+type world struct {
+	*fake
+	engine  *Engine
+	options Options
+	known   [][]int32
+}
+
+func (w *world) restart(t *rapid.T) {
+	if w.engine != nil && w.engine.Close() != nil {
+		t.Fatalf("the engine did not close")
+	}
+	if used := folderBytes(w.options.SavePath); w.options.SavePath != "" && used > w.options.SaveBytes {
+		t.Fatalf("the folder has %d bytes", used)
+	}
+	w.engine = w.start(t, w.options)
+}
+
+// draw continues, edits or forks a known conversation.
+func (w *world) draw(t *rapid.T) Request {
+	base := rapid.SampledFrom(w.known).Draw(t, "base")
+	if rapid.Bool().Draw(t, "edit") {
+		base = base[:rapid.IntRange(0, len(base)).Draw(t, "kept")]
+	}
+	prompt := slices.Concat(base, text(rapid.IntRange(0, 300).Draw(t, "added"), rapid.Uint32Range(0, 2).Draw(t, "text")))
+	r := request(append([]int32{1}, prompt[min(1, len(prompt)):]...), rapid.IntRange(0, 140).Draw(t, "reply"))
+	r.Prompt = r.Prompt[:min(len(r.Prompt), w.engine.options.ContextPerSlot-r.MaxTokens-1)]
+	r.Boundaries, r.IgnoreEOS = []int{len(base) / 2, len(base)}, rapid.Bool().Draw(t, "ignore")
+	r.NoCache, r.Slot = rapid.IntRange(0, 7).Draw(t, "cache") == 7, rapid.IntRange(AnySlot, w.limits.Slots-1).Draw(t, "slot")
+	if rapid.Bool().Draw(t, "sampled") {
+		r.Sampling.Temperature, r.Sampling.Seed, r.Sampling.PresencePenalty, r.Sampling.RepeatLastN = 0.4, 5, 0.5, 4
+	}
+	return r
+}
+
+func (w *world) burst(t *rapid.T) {
+	var waits []func()
+	for range rapid.IntRange(1, 4).Draw(t, "requests") {
+		r, hangsUp := w.draw(t), rapid.IntRange(0, 4).Draw(t, "cancel") == 4
+		ctx, cancel := context.WithCancel(context.Background())
+		stream := submit(ctx, t, w.engine, r)
+		if hangsUp {
+			go cancel()
+		}
+		waits = append(waits, func() {
+			defer cancel()
+			if !hangsUp {
+				w.await(t, r, stream)
+			} else if _, _, err := collect(stream); err != nil && !errors.Is(err, context.Canceled) {
+				t.Fatalf("%v", err)
+			}
+			w.known = append(w.known, slices.Concat(r.Prompt, w.expected(r)))
+		})
+	}
+	for _, wait := range waits {
+		wait()
+	}
+}
+
+func (w *world) damage(t *rapid.T) {
+	files, _ := filepath.Glob(filepath.Join(w.options.SavePath, "*", "*"))
+	if at := rapid.IntRange(0, 1<<20).Draw(t, "place"); w.options.SavePath != "" && len(files) > 0 {
+		if data, err := os.ReadFile(files[at%len(files)]); err == nil {
+			data[at%len(data)] ^= 1
+			_ = os.WriteFile(files[at%len(files)], data, 0o600)
+		}
+	}
+}
+
+func (w *world) slotAction(t *rapid.T) {
+	slot, ctx := rapid.IntRange(0, w.limits.Slots-1).Draw(t, "slot"), context.Background()
+	switch rapid.IntRange(0, 2).Draw(t, "action") { // they may fail, but must do no harm
+	case 0:
+		_, _ = w.engine.EraseSlot(ctx, slot)
+	case 1:
+		_, _ = w.engine.SaveSlot(ctx, slot, "saved")
+	default:
+		_, _ = w.engine.RestoreSlot(ctx, slot, "saved")
+	}
+}
+
+func TestNothingThatCameBeforeChangesAReply(t *testing.T) {
+	parent := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		recurrent := rapid.IntRange(0, 3).Draw(t, "kind") < 3
+		w := &world{known: [][]int32{nil}}
+		w.fake = newFake(rapid.IntRange(1, 3).Draw(t, "slots"), rapid.IntRange(2, 12).Draw(t, "pages"), recurrent, recurrent && rapid.Bool().Draw(t, "head"))
+		w.period = rapid.SampledFrom([]int{0, 9}).Draw(t, "period")
+		w.options = Options{
+			CacheBytes: rapid.SampledFrom([]int{0, 3000, 12000, 1 << 30}).Draw(t, "budget"), SaveBytes: rapid.SampledFrom([]int64{1 << 30, 20000, 4000}).Draw(t, "disk"),
+			Drafts: DraftOptions{MTP: true, NGram: rapid.Bool().Draw(t, "n-grams"), Min: rapid.IntRange(0, 3).Draw(t, "shortest")},
+		}
+		if rapid.Bool().Draw(t, "saves") {
+			w.options.SavePath, _ = os.MkdirTemp(parent, "")
+			t.Cleanup(func() { os.RemoveAll(w.options.SavePath) })
+		}
+		w.restart(t)
+		t.Repeat(map[string]func(*rapid.T){"burst": w.burst, "another burst": w.burst, "restart": w.restart, "damage": w.damage, "slot": w.slotAction})
+		whole := request(text(w.engine.options.ContextPerSlot-1, 9), 1) // it needs every page, so none has leaked
+		w.ask(t, w.engine, whole)
+	})
+}

@@ -1,0 +1,108 @@
+package gguf
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"thimble/internal/quant"
+)
+
+func tensor(name string, rows int) *Tensor {
+	return &Tensor{Name: name, Type: quant.Q8_0, Dims: []int{32, rows}, Data: bytes.Repeat([]byte(name+"!"), 34*rows)[:34*rows]}
+}
+
+func write(t *testing.T, path string, meta Meta, tensors ...*Tensor) []byte {
+	t.Helper()
+	if err := WriteFile(path, meta, tensors); err != nil {
+		t.Fatal(err)
+	}
+	data, _ := os.ReadFile(path)
+	return data
+}
+
+func open(t *testing.T, path string, options Options) *File {
+	t.Helper()
+	f, err := Open(path, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { f.Close() })
+	return f
+}
+
+func TestEveryModeAndVersionReadsWhatWasWritten(t *testing.T) {
+	path, tensors := filepath.Join(t.TempDir(), "模型 ü.gguf"), []*Tensor{tensor("a", 3), tensor("b", 900), tensor("c", 1)}
+	meta := Meta{"s": "é", "n": int64(-3), "f": float32(0.5), "b": true, "list": []string{"", "x"}, "ints": []int32{1, 2}}
+	data := write(t, path, meta, tensors...)
+	for mode := LoadAuto; mode <= LoadDirect; mode++ {
+		if data[4] = byte(2 + mode%2); os.WriteFile(path, data, 0o600) != nil {
+			t.Fatal("cannot rewrite the file")
+		}
+		f := open(t, path, Options{Mode: mode})
+		if !reflect.DeepEqual(f.Meta, meta) || !reflect.DeepEqual(f.Tensors, tensors) {
+			t.Errorf("%v reads %v", mode, f.Meta)
+		}
+		if f.Forget(f.Tensor("b").Data, nil); !reflect.DeepEqual(f.Tensor("a"), tensors[0]) || !reflect.DeepEqual(f.Tensor("c"), tensors[2]) {
+			t.Errorf("in %v, forgetting a tensor harms its neighbours", mode)
+		}
+		f.Close()
+	}
+}
+
+func TestSplitFiles(t *testing.T) {
+	folder := t.TempDir()
+	part := func(i int) string { return filepath.Join(folder, fmt.Sprintf("m-%05d-of-00002.gguf", i+1)) }
+	for i, name := range []string{"a", "b"} {
+		write(t, part(i), Meta{"split.no": uint16(i), "split.count": uint16(2), "split.tensors.count": int32(2)}, tensor(name, 2))
+	}
+	if f := open(t, part(1), Options{Mode: LoadNone}); !reflect.DeepEqual(f.Tensors, []*Tensor{tensor("a", 2), tensor("b", 2)}) {
+		t.Errorf("got %v", f.Tensors)
+	}
+	os.Remove(part(1))
+	if _, err := Open(part(0), Options{}); err == nil || !strings.Contains(err.Error(), "part 2 of 2") {
+		t.Errorf("a missing part gives %v", err)
+	}
+}
+
+func TestEveryCutIsRefusedAndNoDamagePanics(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "m.gguf")
+	data := write(t, path, Meta{"general.alignment": uint32(32), "list": []string{"x"}, "f": []float32{1}}, tensor("a", 16))
+	for at := range len(data) {
+		_ = os.WriteFile(path, data[:at], 0o600)
+		if _, err := Open(path, Options{}); err == nil || strings.Contains(err.Error(), "\n") {
+			t.Fatalf("a file cut at %d gives %v", at, err)
+		}
+		for _, b := range []byte{0, 0x7f, 0xff} {
+			_ = os.WriteFile(path, append(append(bytes.Clone(data[:at]), b), data[at+1:]...), 0o600)
+			if f, err := Open(path, Options{}); err == nil {
+				f.Close()
+			}
+		}
+	}
+}
+
+func TestOverridesChangeTheFingerprint(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "m.gguf")
+	write(t, path, Meta{"n": uint32(1), "s": "x", "f": float32(1)}, tensor("a", 1))
+	overrides, err := ParseOverrides("n=int:400000, s=str:a,b,f=int:2")
+	f := open(t, path, Options{Overrides: overrides})
+	if want := (Meta{"n": int64(400000), "s": "a,b", "f": 2.0}); err != nil || !reflect.DeepEqual(f.Meta, want) || f.Fingerprint() == open(t, path, Options{}).Fingerprint() {
+		t.Errorf("got %v and %v", f.Meta, err)
+	}
+	if _, err := Open(path, Options{Overrides: []Override{{"n", "text"}}}); err == nil {
+		t.Error("a number was overridden with text")
+	}
+}
+
+func TestAModelLargerThanRAMIsMappedAndLeftOnDisk(t *testing.T) {
+	for mode := LoadAuto; mode <= LoadDirect; mode++ {
+		if s := chooseStrategy(Options{Mode: mode, Lock: true}, 30<<30, 24<<30, 20<<30); s != (strategy{mapped: true}) {
+			t.Errorf("%v gives %+v", mode, s)
+		}
+	}
+}

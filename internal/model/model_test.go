@@ -1,0 +1,158 @@
+package model_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"thimble/internal/backend"
+	"thimble/internal/backend/backendtest"
+	"thimble/internal/backend/cpu"
+	"thimble/internal/gguf"
+	"thimble/internal/graph"
+	"thimble/internal/model"
+	"thimble/internal/quant"
+	"thimble/internal/sample"
+	"thimble/internal/testmodel"
+)
+
+// The golden values are free of rounding. The reference must meet them, and with quantised weights the CPU may
+// be 0.09 away at the median prompt, or about as far as llama.cpp itself is if that is more.
+func TestLogProbabilitiesMatchLlamaCpp(t *testing.T) {
+	var cases []struct {
+		Arch, Type, Scaling string
+		OwnGap              float64 `json:"own_gap"`
+		Top                 map[int]map[int32]float64
+	}
+	if data, err := os.ReadFile("testdata/llamacpp.json"); err != nil || json.Unmarshal(data, &cases) != nil || len(cases) == 0 {
+		t.Fatal("cannot read the golden values: ", err)
+	}
+	for _, c := range cases {
+		t.Run(fmt.Sprint(c.Arch, " ", c.Type, " ", c.Scaling), func(t *testing.T) {
+			shape, options := testmodel.Tiny(c.Arch), model.Options{}
+			devices := []backend.Device{cpu.New(cpu.Options{})}
+			if c.Type == "F32" {
+				shape.Types = testmodel.Uniform(quant.F32)
+			}
+			if c.Scaling != "" {
+				options.Rope = model.Rope{Scaling: c.Scaling, Scale: 4, OriginalContext: 64}
+			} else {
+				devices = append(devices, backendtest.Reference())
+			}
+			path := testmodel.Write(t, shape)
+			for _, device := range devices {
+				logits := backendtest.NewRig(t, path, options, nil, device).Read(0, backendtest.Tokens(70, 1), 70, 70)
+				var gaps []float64
+				for length, top := range c.Top {
+					gap := 0.0
+					for id, want := range top {
+						got, _ := sample.Logprobs(logits[length-1], id, 0)
+						gap = max(gap, math.Abs(float64(got)-want))
+					}
+					gaps = append(gaps, gap)
+				}
+				slices.Sort(gaps)
+				t.Logf("%s: the median gap is %.4f and the largest %.4f", device.Describe().Name, gaps[len(gaps)/2], gaps[len(gaps)-1])
+				if !(gaps[len(gaps)/2] <= max(0.09, 1.1*c.OwnGap)) || (c.Type == "F32" || device.Describe().Name == "reference") && !(gaps[len(gaps)-1] <= 0.005) {
+					t.Errorf("the top log-probabilities on %s are off by %.4f", device.Describe().Name, gaps)
+				}
+			}
+		})
+	}
+}
+
+func build(t *testing.T, shape testmodel.Shape, options model.Options) (*model.Model, error) {
+	t.Helper()
+	path := t.TempDir() + "/hollow.gguf"
+	if err := testmodel.WriteHollow(path, shape); err != nil {
+		t.Fatal(err)
+	}
+	header, err := gguf.ReadHeader(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return model.Build(header, options)
+}
+
+func ops[T graph.Op](g *graph.Graph) (found []T) {
+	for _, n := range g.Nodes {
+		if op, ok := n.Op.(T); ok {
+			found = append(found, op)
+		}
+	}
+	return found
+}
+
+func TestTurboCachesAreProtected(t *testing.T) {
+	for _, c := range []struct {
+		keys, values   quant.Type
+		perToken, note int
+	}{
+		{quant.F16, quant.F16, 20480, 0}, {quant.Q8_0, quant.Q8_0, 10880, 0}, {quant.Q4_0, quant.Q4_0, 5760, 0},
+		{quant.Q8_0, quant.Turbo2, 7208, 1}, {quant.Turbo2, quant.Turbo2, 7208, 2}, {quant.Turbo4, quant.Turbo3, 4640, 0},
+	} {
+		m, err := build(t, testmodel.Full("qwen35moe"), model.Options{KeyType: c.keys, ValueType: c.values})
+		if err != nil {
+			t.Fatal(err)
+		}
+		bytes := 0
+		for _, op := range ops[*graph.StoreKV](m.Trunk) {
+			bytes += (op.Keys.UnitBytes() + op.Values.UnitBytes()) / graph.PageTokens
+		}
+		if bytes != c.perToken || len(m.Notes) != c.note {
+			t.Errorf("%v and %v take %d bytes a token, with the notes %q", c.keys, c.values, bytes, m.Notes)
+		}
+	}
+}
+
+func TestYaRNLiftsTheLimitAndSparesFastPairs(t *testing.T) {
+	options := model.Options{KeyType: quant.F16, ValueType: quant.F16, Rope: model.Rope{Scaling: "yarn", Scale: 1.526}}
+	m, err := build(t, testmodel.Full("qwen35moe"), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	rotary := ops[*graph.Rotary](m.Trunk)[0]
+	slowed := func(pair int) float64 { return math.Pow(1e7, -float64(pair)/32) / rotary.Frequencies[pair] }
+	got := fmt.Sprintf("%d %.5f %.3f %.3f %.3f %.3f", m.ContextLimit, rotary.Magnitude, slowed(14), slowed(15), slowed(21), slowed(22))
+	if want := "400031 1.04226 1.000 1.045 1.432 1.526"; got != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+}
+
+func TestBadFilesAreNamed(t *testing.T) {
+	for wanted, meta := range map[string]gguf.Meta{
+		`unknown architecture "mamba"`:   {"general.architecture": "mamba"},
+		"names no architecture":          {"general.architecture": nil},
+		"lacks the whole number":         {"qwen35moe.ssm.state_size": nil},
+		"must be from 1":                 {"qwen35moe.attention.head_count": 0},
+		"lacks the tensor blk.5.":        {"qwen35moe.block_count": 9},
+		"leaves no layers":               {"qwen35moe.nextn_predict_layers": 5},
+		"has the shape":                  {"qwen35moe.expert_count": 9},
+		"routes to 9 of 8":               {"qwen35moe.expert_used_count": 9},
+		"rotary dimensions do not fit":   {"qwen35moe.rope.dimension_count": 4096},
+		`unknown rotary scaling "longr"`: {"qwen35moe.rope.scaling.type": "longr"},
+	} {
+		shape := testmodel.Tiny("qwen35moe")
+		shape.Meta = meta
+		if _, err := build(t, shape, model.Options{KeyType: quant.F16, ValueType: quant.F16, Draft: true}); err == nil || !strings.Contains(err.Error(), wanted) {
+			t.Errorf("%v gives %v, which lacks %q", meta, err, wanted)
+		}
+	}
+}
+
+func TestFileVariantsComputeAlike(t *testing.T) {
+	var all [][][]float32
+	for _, variant := range [][2]bool{{true, false}, {false, false}, {true, true}} {
+		shape := testmodel.Tiny("qwen35moe")
+		shape.MTP, shape.Fused = variant[0], variant[1]
+		rig := backendtest.NewRig(t, testmodel.Write(t, shape), model.Options{Draft: true}, nil, cpu.New(cpu.Options{}))
+		all = append(all, rig.Read(0, backendtest.Tokens(9, 1), 9, 3))
+		if gaps := backendtest.Gaps(all[len(all)-1], all[0]); gaps[2] != 0 || rig.Limits().Draft != shape.MTP {
+			t.Errorf("with MTP and fusion %v, the logits differ by %v", variant, gaps)
+		}
+	}
+}
