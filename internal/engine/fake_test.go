@@ -179,7 +179,7 @@ func (f *fake) WriteState(slot int, src []byte) error {
 	return nil
 }
 
-func (*fake) Piece(id int32) string { return string(rune('a' + id)) }
+func (*fake) Piece(id int32) string { return string('a' + id) }
 func (*fake) IsEnd(id int32) bool   { return id == fakeEnd }
 func (*fake) EndTokens() []int32    { return []int32{fakeEnd} }
 

@@ -72,7 +72,7 @@ func TestSplitFiles(t *testing.T) {
 func TestEveryCutIsRefusedAndNoDamagePanics(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.gguf")
 	data := write(t, path, Meta{"general.alignment": uint32(32), "list": []string{"x"}, "f": []float32{1}}, tensor("a", 16))
-	for at := range len(data) {
+	for at := range data {
 		_ = os.WriteFile(path, data[:at], 0o600)
 		if _, err := Open(path, Options{}); err == nil || strings.Contains(err.Error(), "\n") {
 			t.Fatalf("a file cut at %d gives %v", at, err)

@@ -69,7 +69,7 @@ func (r *resolver) resolve(ctx context.Context) (string, error) {
 	case ctx.Err() != nil:
 		return "", fmt.Errorf("%s: stopped, and the same command will resume: %w", r.request, ctx.Err())
 	case uncached == nil && !errors.As(err, new(conversionError)):
-		slog.Warn("using the cached model, since the hub failed", "model", r.request.String(), "error", err)
+		slog.Warn("using the cached model, since the hub failed", "model", r.String(), "error", err)
 		return cached(ctx)
 	}
 	return "", fmt.Errorf("%s: %w", r.request, err)

@@ -46,7 +46,7 @@ func newNetwork(file *gguf.File, architecture string, options Options) *network 
 
 	const epsilonKey = "attention.layer_norm_rms_epsilon"
 	n.require(file.Meta.Has(n.key(epsilonKey)), "the file lacks %s; download or convert it again", n.key(epsilonKey))
-	n.epsilon = float32(n.numberOr(epsilonKey, 0))
+	n.epsilon = float32(n.number(epsilonKey))
 	if n.err == nil {
 		n.readRotary()
 	}

@@ -29,16 +29,16 @@ func (n *network) settledRope() Rope {
 	r.Scaling = cmp.Or(r.Scaling, fileScaling, "linear")
 	n.require(r.Scaling == "none" || r.Scaling == "linear" || r.Scaling == "yarn",
 		"the file asks for the unknown rotary scaling %q; choose one with --rope-scaling", r.Scaling)
-	r.Scale = cmp.Or(r.Scale, n.numberOr("rope.scaling.factor", 0), n.numberOr("rope.scale_linear", 0), 1)
+	r.Scale = cmp.Or(r.Scale, n.number("rope.scaling.factor"), n.number("rope.scale_linear"), 1)
 	if r.Scaling == "none" {
 		r.Scale = 1
 	}
-	r.Base = cmp.Or(r.Base, n.numberOr("rope.freq_base", 0), 10000)
+	r.Base = cmp.Or(r.Base, n.number("rope.freq_base"), 10000)
 	n.require(r.Base > 1, "the rotary base is %g, and must be above 1", r.Base)
-	r.OriginalContext = cmp.Or(r.OriginalContext, int(n.numberOr("rope.scaling.original_context_length", 0)), n.context)
-	r.AttentionFactor = cmp.Or(r.AttentionFactor, 1) * cmp.Or(n.numberOr("rope.scaling.attn_factor", 0), 1)
-	r.BetaFast = cmp.Or(r.BetaFast, n.numberOr("rope.scaling.yarn_beta_fast", 0), 32)
-	r.BetaSlow = cmp.Or(r.BetaSlow, n.numberOr("rope.scaling.yarn_beta_slow", 0), 1)
+	r.OriginalContext = cmp.Or(r.OriginalContext, int(n.number("rope.scaling.original_context_length")), n.context)
+	r.AttentionFactor = cmp.Or(r.AttentionFactor, 1) * cmp.Or(n.number("rope.scaling.attn_factor"), 1)
+	r.BetaFast = cmp.Or(r.BetaFast, n.number("rope.scaling.yarn_beta_fast"), 32)
+	r.BetaSlow = cmp.Or(r.BetaSlow, n.number("rope.scaling.yarn_beta_slow"), 1)
 	return r
 }
 

@@ -52,9 +52,10 @@ func (s *source) count(name string, limit int) int {
 	return value
 }
 
-func (s *source) numberOr(name string, fallback float64) float64 {
+// number is 0 if the file lacks it.
+func (s *source) number(name string) float64 {
 	if !s.file.Meta.Has(s.key(name)) {
-		return fallback
+		return 0
 	}
 	value, ok := s.file.Meta.Float(s.key(name))
 	s.require(ok && value >= 0 && !math.IsInf(value, 0), "%s must be a number that is not negative", s.key(name))

@@ -156,9 +156,10 @@ func emitHadamard() {
 				signs = append(signs, 0, 0, 0x80, []byte{0x3f, 0xbf}[i/span%2]) // 1 or -1
 			}
 			instruction, order := VPERMILPS, U8(0b01001110)
-			if span == 1 {
+			switch span {
+			case 1:
 				order = 0b10110001
-			} else if span == 4 {
+			case 4:
 				instruction = VPERMPD
 			}
 			VFMADD132PS(constant(signs), apply(instruction, v, order), v)
