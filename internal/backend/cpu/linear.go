@@ -12,7 +12,7 @@ const (
 	residentBytes = 256 << 10
 	// A task's share of the weights, times its rows, shrinks from the largest to the smallest as a job nears its
 	// end, so that threads read long streams and still finish together.
-	smallestShare, largestShare = 96 << 10, 64 << 20
+	smallestShare, largestShare = 256 << 10, 64 << 20
 )
 
 // residentRows is how many rows of activations a product takes at a time.

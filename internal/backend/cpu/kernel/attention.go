@@ -16,7 +16,7 @@ const (
 // Mix weighs the first rows of a page of values for several queries.
 type Mix struct {
 	Values Matrix
-	// Weights has graph.PageTokens for each query, and Sums has Values.Cols for each, which are added to.
+	// Weights has graph.PageTokens for each query, finite up to the next multiple of TileRows, and Sums has Values.Cols for each, which are added to.
 	Weights, Sums []float32
 	// AheadBytes from each of Ahead are prefetched.
 	Ahead      [2]uintptr

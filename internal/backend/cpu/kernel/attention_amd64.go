@@ -25,16 +25,17 @@ func (w *Workspace) Mix(m *Mix) {
 		w.plainMix(m)
 		return
 	}
-	size, positions := m.Values.Cols, m.Values.Rows
+	size, turns := m.Values.Cols, (m.Values.Rows+mixPositions-1)/mixPositions
+	clear(w.strip[m.Values.Rows*BlockValues : turns*mixPositions*BlockValues])
 	queries := len(m.Sums) / size
-	step := min(64, m.AheadBytes/(size/BlockValues*((queries+floatRows-1)/floatRows)*positions)+1)
+	step := min(64, m.AheadBytes/(size/BlockValues*((queries+floatRows-1)/floatRows)*turns)+1)
 	var fetched uintptr
 	for column := 0; column < size; column += BlockValues {
 		w.widen(m.Values, column)
 		for q := 0; q < queries; q += floatRows {
 			mixKernels[min(floatRows, queries-q)-1](&m.Sums[q*size+column], 4*size, &m.Weights[q*graph.PageTokens], &w.strip[0],
-				positions, m.Ahead[0]+fetched, m.Ahead[1]+fetched, step)
-			fetched += uintptr(step * positions)
+				turns*mixPositions, m.Ahead[0]+fetched, m.Ahead[1]+fetched, step)
+			fetched += uintptr(step * turns)
 		}
 	}
 }

@@ -4,7 +4,7 @@ package kernel
 
 import "thimble/internal/quant"
 
-const stageBytes, panelRows, floatRows = 4096, 4, 3
+const stageBytes, panelRows, floatRows, mixPositions = 4096, 4, 3, 4
 
 var blockKernels = map[quant.Type]*blockKernel{
 	quant.Q8_0: {

@@ -8,6 +8,9 @@ import (
 	"thimble/internal/graph"
 )
 
+// mixPositions go through one turn of the mixing loop.
+const mixPositions = 4
+
 func emitAttention() {
 	emitExponentiate()
 	for rows := 1; rows <= floatRows; rows++ {
@@ -51,23 +54,25 @@ func emitMix(rows int) {
 	for i := range 4 * rows {
 		sums = append(sums, inRegister(places[i/4].Offset(i%4*32)))
 	}
-	repeat(argument("positions"), 1, func() {
+	repeat(argument("positions"), mixPositions, func() {
 		for _, ahead := range []Mem{first, second} {
 			PREFETCHT1(ahead)
 			ADDQ(step, ahead.Base)
 		}
-		var factors []VecVirtual
-		for row := range rows {
-			factors = append(factors, unary(VBROADCASTSS, weights.Offset(4*graph.PageTokens*row)))
-		}
-		for i := range 4 {
-			values := inRegister(strip.Offset(32 * i))
-			for row, factor := range factors {
-				VFMADD231PS(values, factor, sums[4*row+i])
+		for position := range mixPositions {
+			var factors []VecVirtual
+			for row := range rows {
+				factors = append(factors, unary(VBROADCASTSS, weights.Offset(4*(graph.PageTokens*row+position))))
+			}
+			for i := range 4 {
+				values := inRegister(strip.Offset(128*position + 32*i))
+				for row, factor := range factors {
+					VFMADD231PS(values, factor, sums[4*row+i])
+				}
 			}
 		}
-		advance(4, weights)
-		advance(128, strip)
+		advance(4*mixPositions, weights)
+		advance(128*mixPositions, strip)
 	})
 	for i, sum := range sums {
 		VMOVUPS(sum, places[i/4].Offset(i%4*32))
