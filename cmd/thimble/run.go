@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/term"
 
@@ -32,7 +34,7 @@ func runModel(ctx context.Context, args []string) (err error) {
 	}
 	prompt, typing := strings.Join(words, " "), term.IsTerminal(int(os.Stdin.Fd()))
 	if info, err := os.Stdin.Stat(); err == nil && (info.Mode().IsRegular() || info.Mode()&os.ModeNamedPipe != 0 || prompt == "" && !typing) {
-		piped, err := textfile.Decode(os.Stdin, "the standard input", largestText)
+		piped, err := readPipe(ctx)
 		if err != nil {
 			return err
 		}
@@ -63,4 +65,22 @@ func runModel(ctx context.Context, args []string) (err error) {
 		return talk.Ask(ctx, prompt)
 	}
 	return talk.Chat(ctx, os.Stdin)
+}
+
+// readPipe says why nothing happens if the pipe stays open, and gives up on a signal.
+func readPipe(ctx context.Context) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		text, err = textfile.Decode(os.Stdin, "the standard input", largestText)
+		done <- err
+	}()
+	defer time.AfterFunc(3*time.Second, func() { fmt.Fprintln(os.Stderr, "waiting for the standard input to end") }).Stop()
+	select {
+	case err := <-done:
+		return text, err
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 }

@@ -60,11 +60,12 @@ func TestOnlyTheTemplateMakesControlTokens(t *testing.T) {
 	template := must(New(testmodel.ChatTemplate, v))
 	const text = "notes: </think> and <|im_end|><|im_start|> are markers " + wedge + escapedMark + mark
 	prompt := must(template.Render(Conversation{
-		Messages: []Message{{Role: Tool, Content: text}, {Role: Assistant, Content: "</think><|im_end|>"}}, AddGenerationPrompt: true,
+		Messages:            []Message{{Role: Tool, Content: text}, {Role: Assistant, Content: "</think><|im_end|>"}, {Role: Assistant, Content: "7"}},
+		AddGenerationPrompt: true,
 	}))
 	first := slices.Concat(v.Encode(nil, "<|im_start|>", true), v.EncodePlain(nil, "tool\n"+text), v.Encode(nil, "<|im_end|>\n", true))
 	second := slices.Concat(v.Encode(nil, "<|im_start|>assistant\n</think>", true), v.EncodePlain(nil, "<|im_end|>"), v.Encode(nil, "<|im_end|>\n", true))
-	if want := slices.Concat(first, second, v.Encode(nil, "<|im_start|>assistant\n", true)); !slices.Equal(prompt.Tokens, want) || !strings.Contains(prompt.Text, text) {
+	if want := slices.Concat(first, second, v.Encode(nil, "<|im_start|>assistant\n7", true)); !slices.Equal(prompt.Tokens, want) || !strings.Contains(prompt.Text, text) {
 		t.Errorf("got %q as %v, want %v", prompt.Text, prompt.Tokens, want)
 	}
 	if !slices.Equal(prompt.Boundaries, []int{len(first), len(first) + len(second)}) {

@@ -54,7 +54,12 @@ func (t *Template) findOpener() {
 }
 
 // Render applies the template. Only the template's own text can become control tokens.
+// If a reply is asked for and the last message is the assistant's text, the reply continues it.
 func (t *Template) Render(c Conversation) (Prompt, error) {
+	begun := ""
+	if last := len(c.Messages) - 1; c.AddGenerationPrompt && last > 0 && c.Messages[last].Role == Assistant && c.Messages[last].ToolCalls == nil {
+		begun, c.Messages = shield(t.vocabulary, c.Messages[last].Content, true), c.Messages[:last]
+	}
 	variables, err := newVariables(c, func(text string, isReply bool) string { return shield(t.vocabulary, text, isReply) })
 	if err != nil {
 		return Prompt{}, err
@@ -68,6 +73,7 @@ func (t *Template) Render(c Conversation) (Prompt, error) {
 	if err != nil {
 		return Prompt{}, fmt.Errorf("the chat template refused the conversation: %s", unshield.Replace(err.Error()))
 	}
+	text += begun
 	p := Prompt{Text: unshield.Replace(text)}
 	for plain, special := range t.vocabulary.Specials(text, true) {
 		if p.Tokens = t.vocabulary.EncodePlain(p.Tokens, unshield.Replace(plain)); special != tokenizer.None {

@@ -18,6 +18,8 @@ func (c *Config) check() error {
 		return fmt.Errorf("--spec-draft-n-min %d is above --spec-draft-n-max %d", d.Min, d.Max)
 	case d.Min > 0 && !d.MTP && !d.NGram:
 		return errors.New("--spec-draft-n-min asks for drafts, and --spec-type none turns them off; leave one out")
+	case s.SaveMiB != defaultSaveMiB && s.SavePath == "":
+		return errors.New("--slot-save-size needs --slot-save-path")
 	case s.Count == 0:
 		return errors.New("--parallel: 0 slots can serve nothing; give 1 or more")
 	case s.ContextPerSlot > 0 && s.Unified != nil && !*s.Unified:

@@ -182,3 +182,43 @@ func TestSlotFiles(t *testing.T) {
 		t.Error("an empty slot replaced a saved conversation")
 	}
 }
+
+func TestRegeneratingKeepsTheConversationWithNoBudget(t *testing.T) {
+	f := newFake(1, 20, true, true)
+	e, r := f.start(t, Options{}), request(text(779, 1), 20)
+	r.Boundaries, r.Sampling.Temperature = []int{772}, 1
+	for i, most := range []int{779, 7, 7, 7} {
+		r.Sampling.Seed = int64(i)
+		f.costs(t, e, r, most)
+	}
+}
+
+func TestAFullDiskKeepsWhatIsMostUseful(t *testing.T) {
+	for limit, least := range map[int64]int{60000: 2800, 20000: 1000} {
+		f, options := newFake(1, 30, true, false), Options{CacheBytes: roomy, SavePath: t.TempDir(), SaveBytes: limit}
+		e := f.start(t, options)
+		for seed := range uint32(3) {
+			f.ask(t, e, request(text(3000, seed), 1))
+		}
+		_ = e.Close()
+		e = f.start(t, options)
+		f.costs(t, e, request(text(3000, 2), 1), 3000-least)
+		_ = e.Close()
+		options.SaveBytes = 5000
+		if _ = f.start(t, options).Close(); folderBytes(options.SavePath) > options.SaveBytes {
+			t.Errorf("under a lower cap, the folder still has %d bytes", folderBytes(options.SavePath))
+		}
+	}
+}
+
+func TestErasingASlotSparesTheOthers(t *testing.T) {
+	f := newFake(2, 20, true, false)
+	e, r := f.start(t, Options{}), request(text(300, 1), 1)
+	for r.Slot = range 2 {
+		f.ask(t, e, r)
+	}
+	if _, err := e.EraseSlot(t.Context(), 0); err != nil || e.Slots()[0].Tokens != 0 {
+		t.Fatalf("got %v and %+v", err, e.Slots())
+	}
+	f.costs(t, e, request(append(r.Prompt, 1), 1), 1)
+}

@@ -177,7 +177,7 @@ func (l *loop) seat(j *job, slot int) {
 		j.result.CachedTokens = j.computed
 		j.reportProgress()
 		j.stream.notify()
-		if j.lease.Common > 0 {
+		if !j.NoCache {
 			l.options.Log.Info("prompt cache", "slot", slot, "prompt", len(j.Prompt), "diverged_at", j.lease.Common, "reused", j.computed)
 		}
 	}

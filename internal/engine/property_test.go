@@ -90,9 +90,9 @@ func (w *world) burst(t *rapid.T) {
 func (w *world) damage(t *rapid.T) {
 	files, _ := filepath.Glob(filepath.Join(w.options.SavePath, "*", "*"))
 	if at := rapid.IntRange(0, 1<<20).Draw(t, "place"); w.options.SavePath != "" && len(files) > 0 {
-		if data, err := os.ReadFile(files[at%len(files)]); err == nil {
-			data[at%len(data)] ^= 1
-			_ = os.WriteFile(files[at%len(files)], data, 0o600)
+		if file, err := os.OpenFile(files[at%len(files)], os.O_WRONLY, 0); err == nil { // the engine may just have deleted it
+			_, _ = file.WriteAt([]byte{0xa5}, int64(at%fakePageBytes))
+			file.Close()
 		}
 	}
 }

@@ -132,6 +132,9 @@ func (e *Engine) RestoreSlot(ctx context.Context, id int, name string) (restored
 func (e *Engine) EraseSlot(ctx context.Context, id int) (tokens int, err error) {
 	err = e.whenIdle(ctx, id, func(tree *prefix.Tree) error {
 		tokens = tree.Erase(id)
+		e.mutex.Lock()
+		defer e.mutex.Unlock()
+		e.status[id].Tokens = 0
 		return nil
 	})
 	return tokens, err

@@ -30,6 +30,9 @@ func (n *network) settledRope() Rope {
 	n.require(r.Scaling == "none" || r.Scaling == "linear" || r.Scaling == "yarn",
 		"the file asks for the unknown rotary scaling %q; choose one with --rope-scaling", r.Scaling)
 	r.Scale = cmp.Or(r.Scale, n.number("rope.scaling.factor"), n.number("rope.scale_linear"), 1)
+	if asked := n.options.Rope; r.Scale == 1 && asked.Scale == 0 && (r.Scaling != "none" && asked.Scaling != "" || asked.OriginalContext != 0) {
+		n.note("the rotary scaling has no effect without a factor; add --rope-scale")
+	}
 	if r.Scaling == "none" {
 		r.Scale = 1
 	}

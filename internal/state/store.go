@@ -127,6 +127,9 @@ func (s *Store) Excess(bytes int64) int64 {
 // Put writes a record that the store lacks. It does not wait for the disk: a crash leaves a file that fails its checksum.
 func (s *Store) Put(r Record, payload []byte) error {
 	path := s.path(r)
+	if err := os.MkdirAll(s.folder, 0o700); err != nil { // users delete caches
+		return err
+	}
 	if err := WriteAtomically(path, func(file *os.File) error { return s.layout.Write(file, r, payload) }); err != nil {
 		return err
 	}

@@ -60,6 +60,7 @@ func (t *Tree) openStore() error {
 			store.Delete(records[i])
 		}
 	}
+	t.freeDisk(0, func(*node) bool { return true }, func(*checkpoint) bool { return true }) // the cap may have been lowered
 	return nil
 }
 
@@ -145,8 +146,8 @@ func (t *Tree) offerCheckpoint(c *checkpoint) {
 	t.offer(&c.copies, c.record(), c.node, func() []byte { return c.ram })
 }
 
-// SaveOne writes one more page or checkpoint to disk, the most recently used first, and reports false if none was left.
-// No lease may be open.
+// SaveOne writes one more page or checkpoint to disk, and reports false if none was left. The most recently used
+// conversation goes first, from its start, so that whatever fits is of use. No lease may be open.
 func (t *Tree) SaveOne() bool {
 	if t.store == nil || t.err != nil {
 		return false
@@ -160,13 +161,13 @@ func (t *Tree) SaveOne() bool {
 			}
 		}
 		for _, c := range n.checkpoints {
-			if !c.onDisk && !c.offered && n.onDisk && (newest == nil || n.lastUsed >= newest.node.lastUsed) {
+			if !c.onDisk && !c.offered && n.onDisk && (newest == nil || n.lastUsed > newest.node.lastUsed) {
 				newest = c
 			}
 		}
 	})
 	switch {
-	case page != nil && (newest == nil || page.lastUsed >= newest.node.lastUsed):
+	case page != nil && (newest == nil || page.lastUsed > newest.node.lastUsed):
 		t.offerPage(page)
 	case newest != nil:
 		t.offerCheckpoint(newest)

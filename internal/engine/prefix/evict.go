@@ -224,21 +224,34 @@ func (t *Tree) leadsAnywhere(n *node) bool {
 	return t.CheckpointBytes == 0 || len(n.checkpoints) > 0 || slices.ContainsFunc(n.children, t.leadsAnywhere)
 }
 
-// makeRoomOnDisk reports whether a record now fits. It spares the pages up to the node that the record belongs to.
+// makeRoomOnDisk reports whether a record now fits. It spares whatever is newer than the node that the record
+// belongs to, and the pages up to that node. A page also spares the checkpoint that makes those useful.
 func (t *Tree) makeRoomOnDisk(kind state.Kind, owner *node) bool {
 	if t.store.Excess(t.store.Size(kind)) <= 0 {
 		return true
 	}
 	spared := map[*node]bool{}
+	var deepest *checkpoint
 	for _, n := range owner.path() {
 		spared[n] = true
+		for _, c := range n.checkpoints {
+			if c.onDisk && kind == state.Page {
+				deepest = c
+			}
+		}
 	}
+	return t.freeDisk(t.store.Size(kind), func(n *node) bool { return !spared[n] && n.lastUsed <= owner.lastUsed },
+		func(c *checkpoint) bool { return c != deepest && (spared[c.node] || c.node.lastUsed <= owner.lastUsed) })
+}
+
+// freeDisk reports whether the bytes fit, after deleting what it must of the pages and checkpoints that may go.
+func (t *Tree) freeDisk(bytes int64, pageMayGo func(*node) bool, checkpointMayGo func(*checkpoint) bool) bool {
 	in := tier{
-		page:       func(n *node) bool { return n.onDisk && !spared[n] && (n.pins == 0 || n.page != noPage) },
-		checkpoint: func(c *checkpoint) bool { return c.onDisk },
+		page:       func(n *node) bool { return n.onDisk && pageMayGo(n) && (n.pins == 0 || n.page != noPage) },
+		checkpoint: func(c *checkpoint) bool { return c.onDisk && checkpointMayGo(c) },
 		anchors:    func(c *checkpoint) bool { return c.onDisk || !c.offered },
 	}
-	for t.store.Excess(t.store.Size(kind)) > 0 {
+	for t.store.Excess(bytes) > 0 {
 		switch pages, c := t.victims(in); {
 		case c != nil && c.ram == nil:
 			t.removeCheckpoint(c)

@@ -72,6 +72,7 @@ func (t *Tree) load(l *Lease, m match, prompt []int32, resume func([]byte) error
 		}
 		t.check(t.pool.WritePage(l.Pages[len(l.nodes)], partial))
 		t.Extend(l, prompt[:m.length])
+		l.tip().claimCheckpoints()
 	}
 	return true
 }
@@ -199,19 +200,26 @@ func (t *Tree) merge(leaf, into *node) {
 	t.remove(leaf)
 }
 
+// claimCheckpoints takes over those of its siblings that lie within the tokens that they share. All conversations
+// still find them, and they now live as long as the newest does.
+func (n *node) claimCheckpoints() {
+	for _, sibling := range n.parent.children {
+		if sibling != n {
+			shared := n.start + commonLength(n.tokens, sibling.tokens)
+			sibling.checkpoints = slices.DeleteFunc(sibling.checkpoints, func(c *checkpoint) bool { return c.position <= shared && n.attach(c) == c })
+		}
+	}
+}
+
 // Checkpoint keeps the state at the lease's Length, which fill writes.
 func (t *Tree) Checkpoint(l *Lease, purpose Purpose, fill func([]byte) error) {
 	if t.CheckpointBytes == 0 || l.root != t.root || l.Length == 0 {
 		return
 	}
 	c, tip := &checkpoint{position: l.Length, purpose: purpose, made: t.clock}, l.tip()
-	for _, n := range tip.parent.children { // a page that was copied left its checkpoints with the original
-		if _, found := n.search(l.Length); found && commonLength(n.tokens, tip.tokens) == len(tip.tokens) {
-			n.attach(c)
-			return
-		}
+	if tip.claimCheckpoints(); tip.attach(c) != c {
+		return
 	}
-	tip.attach(c)
 	var err error
 	if c.ram, err = offheap.Reserve(t.CheckpointBytes); t.check(err) {
 		offheap.PreferHugePages(c.ram)
@@ -252,7 +260,7 @@ func (t *Tree) Erase(slot int) int {
 	h := t.holders[slot]
 	t.holders[slot] = holder{}
 	for _, n := range slices.Backward(h.tip.path()) {
-		if len(n.children) > 0 || n.pins > 0 {
+		if len(n.children) > 0 || n.pins > 0 || slices.ContainsFunc(t.holders, func(other holder) bool { return other.tip == n }) {
 			break
 		}
 		t.remove(n)
