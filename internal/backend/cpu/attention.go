@@ -26,6 +26,7 @@ type attention struct {
 
 	tiles    []tile
 	spans    []tileSpan
+	runs     []span // of spans
 	partials []float32
 
 	wholeTask, spanTask, joinTask task
@@ -54,7 +55,7 @@ func (c *compiler) attention(op *graph.Attend, n graph.Node) {
 		group: op.Heads / op.Keys.Heads, size: op.Keys.HeadSize, scale: op.Scale,
 	}
 	a.partials = offheap.Floats(c.scratch("partials", graph.Shape{}, 4*partialFloats))
-	a.wholeTask, a.spanTask, a.joinTask = a.wholeTile, a.oneSpan, a.joinWave
+	a.wholeTask, a.spanTask, a.joinTask = a.wholeTile, a.someSpans, a.joinWave
 	c.stages = append(c.stages, a)
 }
 
@@ -113,16 +114,25 @@ func (a *attention) shareTiles() {
 	a.runWave()
 }
 
+// runWave gives a task neighbouring spans, which share their queries and are prefetched in turn, and fewer towards the end.
 func (a *attention) runWave() {
-	a.pool.run(len(a.spans), a.spanTask)
+	a.runs = a.runs[:0]
+	for first := 0; first < len(a.spans); {
+		wave := a.spans[first].tile.wave
+		count := min(divideUp(len(a.spans)-first, 2*a.pool.threads()), wave.first+wave.count-first)
+		a.runs, first = append(a.runs, span{first, count}), first+count
+	}
+	a.pool.run(len(a.runs), a.spanTask)
 	a.pool.run(len(a.tiles), a.joinTask)
 	a.spans = a.spans[:0]
 }
 
-func (a *attention) oneSpan(w *worker, index int) {
-	s := &a.spans[index]
-	scores, _ := a.loadQueries(w, s.tile)
-	a.sumSpan(w, s.tile, s.start, scores, s.summary)
+func (a *attention) someSpans(w *worker, index int) {
+	spans := a.spans[a.runs[index].first:][:a.runs[index].count]
+	scores, _ := a.loadQueries(w, spans[0].tile)
+	for _, s := range spans {
+		a.sumSpan(w, s.tile, s.start, scores, s.summary)
+	}
 }
 
 func (a *attention) joinWave(w *worker, index int) {
