@@ -34650,27 +34650,21 @@ loop1:
 	VMOVDQU        Y1, 2912(BX)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -34682,27 +34676,21 @@ loop1:
 	VMOVDQU        Y1, (DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -34714,27 +34702,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -34746,27 +34728,21 @@ loop1:
 	VMOVDQU        Y1, 128(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -34778,27 +34754,21 @@ loop1:
 	VMOVDQU        Y1, 192(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -34810,27 +34780,21 @@ loop1:
 	VMOVDQU        Y1, 256(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -34842,27 +34806,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -34874,27 +34832,21 @@ loop1:
 	VMOVDQU        Y1, 384(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        576(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -34915,27 +34867,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -34947,27 +34893,21 @@ loop1:
 	VMOVDQU        Y1, 640(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -34979,27 +34919,21 @@ loop1:
 	VMOVDQU        Y1, 704(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35011,27 +34945,21 @@ loop1:
 	VMOVDQU        Y1, 768(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35043,27 +34971,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35075,27 +34997,21 @@ loop1:
 	VMOVDQU        Y1, 896(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35107,27 +35023,21 @@ loop1:
 	VMOVDQU        Y1, 960(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35139,27 +35049,21 @@ loop1:
 	VMOVDQU        Y1, 1024(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        608(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35180,27 +35084,21 @@ loop1:
 	VMOVUPS        Y2, 1216(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35212,27 +35110,21 @@ loop1:
 	VMOVDQU        Y1, 1280(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35244,27 +35136,21 @@ loop1:
 	VMOVDQU        Y1, 1344(DI)
 	MOVL           1440(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1444(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1448(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1452(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35276,27 +35162,21 @@ loop1:
 	VMOVDQU        Y1, 1408(DI)
 	MOVL           1472(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1476(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1480(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1484(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35308,27 +35188,21 @@ loop1:
 	VMOVDQU        Y1, 1472(DI)
 	MOVL           1504(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1508(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1512(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1516(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35340,27 +35214,21 @@ loop1:
 	VMOVDQU        Y1, 1536(DI)
 	MOVL           1536(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1544(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1540(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1544(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1548(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35372,27 +35240,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           1568(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1576(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1572(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1576(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1580(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35404,27 +35266,21 @@ loop1:
 	VMOVDQU        Y1, 1664(DI)
 	MOVL           1600(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1608(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1604(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1608(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1612(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        640(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35445,27 +35301,21 @@ loop1:
 	VMOVUPS        Y2, 1856(DI)
 	MOVL           1632(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1640(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1636(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1640(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1644(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35477,27 +35327,21 @@ loop1:
 	VMOVDQU        Y1, 1920(DI)
 	MOVL           1664(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1672(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1668(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1672(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1676(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35509,27 +35353,21 @@ loop1:
 	VMOVDQU        Y1, 1984(DI)
 	MOVL           1696(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1704(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1700(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1704(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1708(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35541,27 +35379,21 @@ loop1:
 	VMOVDQU        Y1, 2048(DI)
 	MOVL           1728(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1736(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1732(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1736(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1740(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35573,27 +35405,21 @@ loop1:
 	VMOVDQU        Y1, 2112(DI)
 	MOVL           1760(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1768(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1764(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1768(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1772(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35605,27 +35431,21 @@ loop1:
 	VMOVDQU        Y1, 2176(DI)
 	MOVL           1792(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1800(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1796(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1800(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1804(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35637,27 +35457,21 @@ loop1:
 	VMOVDQU        Y1, 2240(DI)
 	MOVL           1824(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1832(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1828(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1832(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1836(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35669,27 +35483,21 @@ loop1:
 	VMOVDQU        Y1, 2304(DI)
 	MOVL           1856(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1864(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1860(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1864(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1868(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        672(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35710,27 +35518,21 @@ loop1:
 	VMOVUPS        Y2, 2496(DI)
 	MOVL           1888(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1896(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1892(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1896(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1900(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35742,27 +35544,21 @@ loop1:
 	VMOVDQU        Y1, 2560(DI)
 	MOVL           1920(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1928(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1924(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1928(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1932(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35774,27 +35570,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           1952(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1960(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1956(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1960(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1964(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35806,27 +35596,21 @@ loop1:
 	VMOVDQU        Y1, 2688(DI)
 	MOVL           1984(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1992(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1988(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1992(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1996(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35838,27 +35622,21 @@ loop1:
 	VMOVDQU        Y1, 2752(DI)
 	MOVL           2016(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2024(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2020(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2024(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2028(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35870,27 +35648,21 @@ loop1:
 	VMOVDQU        Y1, 2816(DI)
 	MOVL           2048(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2056(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2052(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2056(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2060(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35902,27 +35674,21 @@ loop1:
 	VMOVDQU        Y1, 2880(DI)
 	MOVL           2080(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2088(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2084(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2088(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2092(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -35934,27 +35700,21 @@ loop1:
 	VMOVDQU        Y1, 2944(DI)
 	MOVL           2112(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2120(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2116(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2120(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2124(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        704(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -35975,27 +35735,21 @@ loop1:
 	VMOVUPS        Y2, 3136(DI)
 	MOVL           2144(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2152(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2148(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2152(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2156(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36007,27 +35761,21 @@ loop1:
 	VMOVDQU        Y1, 3200(DI)
 	MOVL           2176(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2184(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2180(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2184(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2188(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36039,27 +35787,21 @@ loop1:
 	VMOVDQU        Y1, 3264(DI)
 	MOVL           2208(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2216(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2212(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2216(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2220(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36071,27 +35813,21 @@ loop1:
 	VMOVDQU        Y1, 3328(DI)
 	MOVL           2240(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2248(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2244(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2248(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2252(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36103,27 +35839,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           2272(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2280(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2276(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2280(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2284(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36135,27 +35865,21 @@ loop1:
 	VMOVDQU        Y1, 3456(DI)
 	MOVL           2304(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2312(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2308(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2312(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2316(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36167,27 +35891,21 @@ loop1:
 	VMOVDQU        Y1, 3520(DI)
 	MOVL           2336(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2344(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2340(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2344(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2348(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36199,27 +35917,21 @@ loop1:
 	VMOVDQU        Y1, 3584(DI)
 	MOVL           2368(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2376(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2372(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2376(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2380(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        736(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36240,27 +35952,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           2400(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2408(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2404(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2408(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2412(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36272,27 +35978,21 @@ loop1:
 	VMOVDQU        Y1, 3840(DI)
 	MOVL           2432(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2440(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2436(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2440(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2444(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36304,27 +36004,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           2464(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2472(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2468(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2472(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2476(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36336,27 +36030,21 @@ loop1:
 	VMOVDQU        Y1, 3968(DI)
 	MOVL           2496(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2504(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2500(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2504(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2508(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36368,27 +36056,21 @@ loop1:
 	VMOVDQU        Y1, 4032(DI)
 	MOVL           2528(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2536(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2544(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2532(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2536(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2540(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36400,27 +36082,21 @@ loop1:
 	VMOVDQU        Y1, 4096(DI)
 	MOVL           2560(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2568(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2576(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2564(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2568(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2572(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36432,27 +36108,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           2592(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2600(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2608(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2596(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2600(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2604(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36464,27 +36134,21 @@ loop1:
 	VMOVDQU        Y1, 4224(DI)
 	MOVL           2624(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2632(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2640(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2628(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2632(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2636(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        768(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36505,27 +36169,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           2656(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2672(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2660(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2664(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2668(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36537,27 +36195,21 @@ loop1:
 	VMOVDQU        Y1, 4480(DI)
 	MOVL           2688(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2704(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2692(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2696(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2700(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36569,27 +36221,21 @@ loop1:
 	VMOVDQU        Y1, 4544(DI)
 	MOVL           2720(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2736(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2724(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2728(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2732(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36601,27 +36247,21 @@ loop1:
 	VMOVDQU        Y1, 4608(DI)
 	MOVL           2752(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2768(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2756(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2760(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2764(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36633,27 +36273,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           2784(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2800(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2788(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2792(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2796(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36665,27 +36299,21 @@ loop1:
 	VMOVDQU        Y1, 4736(DI)
 	MOVL           2816(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2832(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2820(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2824(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2828(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -36697,27 +36325,21 @@ loop1:
 	VMOVDQU        Y1, 4800(DI)
 	MOVL           2848(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2864(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2852(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2856(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2860(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -36729,27 +36351,21 @@ loop1:
 	VMOVDQU        Y1, 4864(DI)
 	MOVL           2880(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2896(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2884(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2888(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2892(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        800(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -37730,27 +37346,21 @@ loop2:
 	VMOVDQU        Y3, 2912(BX)
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        576(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -37763,27 +37373,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -37797,27 +37401,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -37831,27 +37429,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -37865,27 +37457,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -37899,27 +37485,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -37933,27 +37513,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -37967,27 +37541,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        576(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38015,27 +37583,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        608(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -38048,27 +37610,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38082,27 +37638,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38116,27 +37666,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38150,27 +37694,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38184,27 +37722,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38218,27 +37750,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38252,27 +37778,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        608(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38300,27 +37820,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        640(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -38333,27 +37847,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38367,27 +37875,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1440(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1444(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1448(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1452(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38401,27 +37903,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1472(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1476(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1480(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1484(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38435,27 +37931,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1504(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1508(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1512(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1516(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38469,27 +37959,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1536(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1544(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1540(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1544(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1548(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38503,27 +37987,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1568(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1576(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1572(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1576(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1580(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38537,27 +38015,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1600(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1608(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1604(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1608(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1612(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        640(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38585,27 +38057,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1632(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1640(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1636(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1640(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1644(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        672(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -38618,27 +38084,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           1664(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1672(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1668(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1672(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1676(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38652,27 +38112,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1696(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1704(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1700(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1704(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1708(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38686,27 +38140,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1728(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1736(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1732(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1736(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1740(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38720,27 +38168,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1760(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1768(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1764(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1768(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1772(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38754,27 +38196,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1792(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1800(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1796(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1800(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1804(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38788,27 +38224,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1824(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1832(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1828(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1832(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1836(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38822,27 +38252,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1856(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1864(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1860(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1864(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1868(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        672(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38870,27 +38294,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1888(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1896(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1892(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1896(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1900(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        704(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -38903,27 +38321,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           1920(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1928(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1924(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1928(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1932(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -38937,27 +38349,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1952(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1960(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1956(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1960(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1964(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -38971,27 +38377,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           1984(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1992(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1988(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1992(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1996(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39005,27 +38405,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2016(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2024(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2020(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2024(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2028(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39039,27 +38433,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2048(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2056(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2052(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2056(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2060(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39073,27 +38461,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2080(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2088(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2084(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2088(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2092(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39107,27 +38489,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2112(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2120(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2116(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2120(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2124(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        704(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39155,27 +38531,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           2144(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           2148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           2152(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           2156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           2160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           2148(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           2164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           2152(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           2168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           2156(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           2172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        736(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -39188,27 +38558,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           2176(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2184(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2180(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2184(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2188(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39222,27 +38586,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2208(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2216(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2212(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2216(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2220(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39256,27 +38614,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2240(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2248(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2244(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2248(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2252(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39290,27 +38642,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2272(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2280(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2276(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2280(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2284(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39324,27 +38670,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2304(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2312(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2308(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2312(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2316(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39358,27 +38698,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2336(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2344(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2340(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2344(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2348(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39392,27 +38726,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2368(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2376(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2372(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2376(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2380(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        736(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39440,27 +38768,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           2400(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           2404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           2408(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           2412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           2416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           2404(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           2420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           2408(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           2424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           2412(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           2428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        768(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -39473,27 +38795,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           2432(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2440(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2436(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2440(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2444(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39507,27 +38823,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2464(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2472(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2468(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2472(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2476(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39541,27 +38851,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2496(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2504(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2500(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2504(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2508(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39575,27 +38879,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2528(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2536(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2544(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2532(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2536(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2540(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39609,27 +38907,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2560(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2568(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2576(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2564(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2568(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2572(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39643,27 +38935,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2592(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2600(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2608(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2596(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2600(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2604(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39677,27 +38963,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2624(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2632(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2640(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2628(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2632(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2636(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        768(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39725,27 +39005,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           2656(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           2660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           2664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           2668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           2672(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           2660(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           2676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           2664(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           2680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           2668(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           2684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        800(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -39758,27 +39032,21 @@ loop2:
 	VPMADDUBSW     Y4, Y3, Y3
 	MOVL           2688(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2704(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2692(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2696(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2700(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39792,27 +39060,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2720(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2736(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2724(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2728(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2732(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39826,27 +39088,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2752(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2768(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2756(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2760(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2764(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39860,27 +39116,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2784(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2800(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2788(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2792(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2796(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39894,27 +39144,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2816(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2832(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2820(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2824(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2828(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -39928,27 +39172,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2848(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2864(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2852(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2856(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2860(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -39962,27 +39200,21 @@ loop2:
 	VPADDW         Y4, Y3, Y3
 	MOVL           2880(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2896(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2884(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2888(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2892(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        800(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -40512,27 +39744,21 @@ loop1:
 	VMOVDQU        Y1, 3072(BX)
 	MOVL           768(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           772(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           776(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           780(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40544,27 +39770,21 @@ loop1:
 	VMOVDQU        Y1, (DI)
 	MOVL           800(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           804(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           808(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           812(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40576,27 +39796,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           832(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           836(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           840(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           844(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40608,27 +39822,21 @@ loop1:
 	VMOVDQU        Y1, 128(DI)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40640,27 +39848,21 @@ loop1:
 	VMOVDQU        Y1, 192(DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40672,27 +39874,21 @@ loop1:
 	VMOVDQU        Y1, 256(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40704,27 +39900,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40736,27 +39926,21 @@ loop1:
 	VMOVDQU        Y1, 384(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2848(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40777,27 +39961,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40809,27 +39987,21 @@ loop1:
 	VMOVDQU        Y1, 640(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40841,27 +40013,21 @@ loop1:
 	VMOVDQU        Y1, 704(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40873,27 +40039,21 @@ loop1:
 	VMOVDQU        Y1, 768(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40905,27 +40065,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -40937,27 +40091,21 @@ loop1:
 	VMOVDQU        Y1, 896(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -40969,27 +40117,21 @@ loop1:
 	VMOVDQU        Y1, 960(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41001,27 +40143,21 @@ loop1:
 	VMOVDQU        Y1, 1024(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2880(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41042,27 +40178,21 @@ loop1:
 	VMOVUPS        Y2, 1216(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41074,27 +40204,21 @@ loop1:
 	VMOVDQU        Y1, 1280(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41106,27 +40230,21 @@ loop1:
 	VMOVDQU        Y1, 1344(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41138,27 +40256,21 @@ loop1:
 	VMOVDQU        Y1, 1408(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41170,27 +40282,21 @@ loop1:
 	VMOVDQU        Y1, 1472(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41202,27 +40308,21 @@ loop1:
 	VMOVDQU        Y1, 1536(DI)
 	MOVL           1440(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1444(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1448(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1452(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41234,27 +40334,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           1472(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1476(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1480(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1484(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41266,27 +40360,21 @@ loop1:
 	VMOVDQU        Y1, 1664(DI)
 	MOVL           1504(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1508(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1512(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1516(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2912(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41307,27 +40395,21 @@ loop1:
 	VMOVUPS        Y2, 1856(DI)
 	MOVL           1536(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1544(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1540(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1544(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1548(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41339,27 +40421,21 @@ loop1:
 	VMOVDQU        Y1, 1920(DI)
 	MOVL           1568(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1576(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1572(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1576(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1580(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41371,27 +40447,21 @@ loop1:
 	VMOVDQU        Y1, 1984(DI)
 	MOVL           1600(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1608(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1604(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1608(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1612(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41403,27 +40473,21 @@ loop1:
 	VMOVDQU        Y1, 2048(DI)
 	MOVL           1632(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1640(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1636(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1640(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1644(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41435,27 +40499,21 @@ loop1:
 	VMOVDQU        Y1, 2112(DI)
 	MOVL           1664(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1672(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1668(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1672(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1676(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41467,27 +40525,21 @@ loop1:
 	VMOVDQU        Y1, 2176(DI)
 	MOVL           1696(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1704(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1700(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1704(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1708(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41499,27 +40551,21 @@ loop1:
 	VMOVDQU        Y1, 2240(DI)
 	MOVL           1728(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1736(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1732(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1736(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1740(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41531,27 +40577,21 @@ loop1:
 	VMOVDQU        Y1, 2304(DI)
 	MOVL           1760(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1768(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1764(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1768(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1772(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2944(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41572,27 +40612,21 @@ loop1:
 	VMOVUPS        Y2, 2496(DI)
 	MOVL           1792(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1800(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1796(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1800(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1804(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41604,27 +40638,21 @@ loop1:
 	VMOVDQU        Y1, 2560(DI)
 	MOVL           1824(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1832(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1828(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1832(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1836(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41636,27 +40664,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           1856(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1864(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1860(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1864(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1868(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41668,27 +40690,21 @@ loop1:
 	VMOVDQU        Y1, 2688(DI)
 	MOVL           1888(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1896(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1892(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1896(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1900(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41700,27 +40716,21 @@ loop1:
 	VMOVDQU        Y1, 2752(DI)
 	MOVL           1920(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1928(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1924(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1928(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1932(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41732,27 +40742,21 @@ loop1:
 	VMOVDQU        Y1, 2816(DI)
 	MOVL           1952(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1960(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1956(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1960(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1964(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41764,27 +40768,21 @@ loop1:
 	VMOVDQU        Y1, 2880(DI)
 	MOVL           1984(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1992(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1988(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1992(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1996(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41796,27 +40794,21 @@ loop1:
 	VMOVDQU        Y1, 2944(DI)
 	MOVL           2016(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2024(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2020(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2024(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2028(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2976(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41837,27 +40829,21 @@ loop1:
 	VMOVUPS        Y2, 3136(DI)
 	MOVL           2048(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2056(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2052(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2056(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2060(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41869,27 +40855,21 @@ loop1:
 	VMOVDQU        Y1, 3200(DI)
 	MOVL           2080(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2088(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2084(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2088(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2092(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41901,27 +40881,21 @@ loop1:
 	VMOVDQU        Y1, 3264(DI)
 	MOVL           2112(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2120(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2116(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2120(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2124(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41933,27 +40907,21 @@ loop1:
 	VMOVDQU        Y1, 3328(DI)
 	MOVL           2144(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2152(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2148(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2152(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2156(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -41965,27 +40933,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           2176(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2184(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2180(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2184(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2188(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -41997,27 +40959,21 @@ loop1:
 	VMOVDQU        Y1, 3456(DI)
 	MOVL           2208(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2216(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2212(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2216(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2220(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42029,27 +40985,21 @@ loop1:
 	VMOVDQU        Y1, 3520(DI)
 	MOVL           2240(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2248(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2244(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2248(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2252(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42061,27 +41011,21 @@ loop1:
 	VMOVDQU        Y1, 3584(DI)
 	MOVL           2272(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2280(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2276(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2280(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2284(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3008(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42102,27 +41046,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           2304(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2312(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2308(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2312(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2316(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42134,27 +41072,21 @@ loop1:
 	VMOVDQU        Y1, 3840(DI)
 	MOVL           2336(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2344(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2340(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2344(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2348(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42166,27 +41098,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           2368(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2376(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2372(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2376(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2380(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42198,27 +41124,21 @@ loop1:
 	VMOVDQU        Y1, 3968(DI)
 	MOVL           2400(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2408(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2404(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2408(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2412(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42230,27 +41150,21 @@ loop1:
 	VMOVDQU        Y1, 4032(DI)
 	MOVL           2432(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2440(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2436(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2440(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2444(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42262,27 +41176,21 @@ loop1:
 	VMOVDQU        Y1, 4096(DI)
 	MOVL           2464(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2472(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2468(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2472(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2476(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42294,27 +41202,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           2496(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2504(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2500(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2504(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2508(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42326,27 +41228,21 @@ loop1:
 	VMOVDQU        Y1, 4224(DI)
 	MOVL           2528(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2536(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2544(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2532(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2536(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2540(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3040(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42367,27 +41263,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           2560(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2568(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2576(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2564(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2568(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2572(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42399,27 +41289,21 @@ loop1:
 	VMOVDQU        Y1, 4480(DI)
 	MOVL           2592(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2600(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2608(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2596(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2600(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2604(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42431,27 +41315,21 @@ loop1:
 	VMOVDQU        Y1, 4544(DI)
 	MOVL           2624(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2632(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2640(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2628(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2632(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2636(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42463,27 +41341,21 @@ loop1:
 	VMOVDQU        Y1, 4608(DI)
 	MOVL           2656(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2672(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2660(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2664(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2668(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42495,27 +41367,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           2688(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2704(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2692(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2696(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2700(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42527,27 +41393,21 @@ loop1:
 	VMOVDQU        Y1, 4736(DI)
 	MOVL           2720(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2736(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2724(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2728(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2732(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -42559,27 +41419,21 @@ loop1:
 	VMOVDQU        Y1, 4800(DI)
 	MOVL           2752(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2768(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2756(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2760(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2764(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -42591,27 +41445,21 @@ loop1:
 	VMOVDQU        Y1, 4864(DI)
 	MOVL           2784(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           2788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           2792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           2796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           2800(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           2788(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           2804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           2792(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           2808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           2796(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           2812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        3072(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant11<>+0(SB), Y2, Y2
@@ -43331,27 +42179,21 @@ loop2:
 	VMOVDQU        Y3, 3072(BX)
 	MOVL           768(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           772(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           776(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           780(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2848(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -43365,27 +42207,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           800(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           804(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           808(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           812(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43400,27 +42236,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           832(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           836(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           840(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           844(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -43435,27 +42265,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43470,27 +42294,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -43505,27 +42323,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43540,27 +42352,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -43575,27 +42381,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2848(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43623,27 +42423,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2880(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -43657,27 +42451,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43692,27 +42480,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -43727,27 +42509,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43762,27 +42538,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -43797,27 +42567,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43832,27 +42596,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -43867,27 +42625,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2880(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43915,27 +42667,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2912(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -43949,27 +42695,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -43984,27 +42724,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44019,27 +42753,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44054,27 +42782,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44089,27 +42811,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1440(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1444(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1448(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1452(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44124,27 +42840,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1472(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1476(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1480(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1484(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44159,27 +42869,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1504(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1508(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1512(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1516(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2912(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44207,27 +42911,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1536(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1544(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1540(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1544(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1548(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2944(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -44241,27 +42939,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           1568(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1576(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1572(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1576(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1580(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44276,27 +42968,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1600(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1608(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1604(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1608(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1612(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44311,27 +42997,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1632(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1640(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1636(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1640(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1644(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44346,27 +43026,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1664(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1672(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1668(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1672(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1676(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44381,27 +43055,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1696(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1704(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1700(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1704(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1708(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44416,27 +43084,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1728(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1736(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1732(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1736(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1740(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44451,27 +43113,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1760(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1768(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1764(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1768(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1772(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2944(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44499,27 +43155,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           1792(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1800(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1796(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1800(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1804(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2976(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -44533,27 +43183,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           1824(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1832(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1828(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1832(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1836(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44568,27 +43212,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1856(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1864(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1860(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1864(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1868(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44603,27 +43241,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1888(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1896(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1892(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1896(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1900(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44638,27 +43270,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1920(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1928(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1924(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1928(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1932(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44673,27 +43299,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1952(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1960(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           1968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1956(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           1972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1960(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           1976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1964(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           1980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44708,27 +43328,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           1984(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           1988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           1992(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           1996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1988(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1992(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1996(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44743,27 +43357,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2016(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2024(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2020(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2024(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2028(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        2976(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44791,27 +43399,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           2048(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           2052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           2056(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           2060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           2064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           2052(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           2068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           2056(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           2072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           2060(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           2076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        3008(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -44825,27 +43427,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           2080(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2088(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2084(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2088(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2092(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44860,27 +43456,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2112(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2120(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2116(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2120(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2124(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44895,27 +43485,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2144(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2152(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2148(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2152(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2156(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -44930,27 +43514,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2176(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2184(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2180(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2184(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2188(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -44965,27 +43543,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2208(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2216(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2212(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2216(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2220(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45000,27 +43572,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2240(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2248(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2244(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2248(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2252(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45035,27 +43601,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2272(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2280(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2276(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2280(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2284(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3008(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45083,27 +43643,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           2304(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           2308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           2312(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           2316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           2320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           2308(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           2324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           2312(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           2328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           2316(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           2332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        3040(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -45117,27 +43671,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           2336(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2344(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2340(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2344(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2348(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45152,27 +43700,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2368(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2376(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2372(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2376(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2380(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45187,27 +43729,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2400(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2408(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2404(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2408(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2412(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45222,27 +43758,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2432(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2440(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2436(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2440(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2444(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45257,27 +43787,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2464(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2472(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2468(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2472(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2476(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45292,27 +43816,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2496(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2504(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2500(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2504(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2508(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45327,27 +43845,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2528(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2536(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2544(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2532(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2536(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2540(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3040(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45375,27 +43887,21 @@ loop2:
 	VFMADD231PS    Y3, Y7, Y2
 	MOVL           2560(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           2564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           2568(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           2572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           2576(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           2564(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           2580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           2568(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           2584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           2572(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           2588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        3072(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -45409,27 +43915,21 @@ loop2:
 	VPMADDWD       Y1, Y3, Y3
 	MOVL           2592(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2600(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2608(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2596(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2600(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2604(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant8<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45444,27 +43944,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2624(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2632(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2640(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2628(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2632(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2636(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45479,27 +43973,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2656(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2672(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2660(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2664(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2668(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45514,27 +44002,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2688(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2704(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2692(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2696(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2700(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45549,27 +44031,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2720(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2736(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2724(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2728(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2732(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -45584,27 +44060,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2752(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2768(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2756(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2760(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2764(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -45619,27 +44089,21 @@ loop2:
 	VPADDD         Y4, Y3, Y3
 	MOVL           2784(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y4
-	MOVL           2788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y4, Y4
-	MOVL           2792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y4, Y4
-	MOVL           2796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y4, Y4
 	MOVL           2800(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y4, Y4
+	VMOVD          (R11)(R12*4), X5
+	MOVL           2788(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
 	MOVL           2804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y4, Y4
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           2792(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
 	MOVL           2808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y4, Y4
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           2796(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
 	MOVL           2812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y4, Y4
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y4, Y4
 	VMOVDQU        3072(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant11<>+0(SB), Y5, Y5
@@ -46035,27 +44499,21 @@ loop1:
 	VMOVDQU        Y1, 1664(BX)
 	MOVL           640(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           644(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           648(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           652(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46077,27 +44535,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           672(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           676(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           680(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           684(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46128,27 +44580,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           704(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           708(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           712(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           716(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46170,27 +44616,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           736(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           740(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           744(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           748(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46221,27 +44661,21 @@ loop1:
 	VMOVUPS        Y2, 704(DI)
 	MOVL           768(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           772(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           776(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           780(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46263,27 +44697,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           800(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           804(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           808(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           812(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46314,27 +44742,21 @@ loop1:
 	VMOVUPS        Y2, 1344(DI)
 	MOVL           832(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           836(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           840(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           844(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46356,27 +44778,21 @@ loop1:
 	VMOVDQU        Y1, 1088(DI)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46407,27 +44823,21 @@ loop1:
 	VMOVUPS        Y2, 1472(DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46449,27 +44859,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46500,27 +44904,21 @@ loop1:
 	VMOVUPS        Y2, 2112(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46542,27 +44940,21 @@ loop1:
 	VMOVDQU        Y1, 1856(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46593,27 +44985,21 @@ loop1:
 	VMOVUPS        Y2, 2240(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46635,27 +45021,21 @@ loop1:
 	VMOVDQU        Y1, 2368(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46686,27 +45066,21 @@ loop1:
 	VMOVUPS        Y2, 2880(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46728,27 +45102,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46779,27 +45147,21 @@ loop1:
 	VMOVUPS        Y2, 3008(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        384(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46821,27 +45183,21 @@ loop1:
 	VMOVDQU        Y1, 3136(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        384(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46872,27 +45228,21 @@ loop1:
 	VMOVUPS        Y2, 3648(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        384(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46914,27 +45264,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        384(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -46965,27 +45309,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        416(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47007,27 +45345,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        416(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47058,27 +45390,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        416(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47100,27 +45426,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        416(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47151,27 +45471,21 @@ loop1:
 	VMOVUPS        Y2, 4544(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        448(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47193,27 +45507,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           1440(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1444(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1448(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1452(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        448(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47244,27 +45552,21 @@ loop1:
 	VMOVUPS        Y2, 5184(DI)
 	MOVL           1472(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1476(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1480(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1484(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        448(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47286,27 +45588,21 @@ loop1:
 	VMOVDQU        Y1, 4928(DI)
 	MOVL           1504(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1508(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1512(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1516(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        448(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47337,27 +45633,21 @@ loop1:
 	VMOVUPS        Y2, 5312(DI)
 	MOVL           1536(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1544(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1540(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1544(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1548(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        480(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47379,27 +45669,21 @@ loop1:
 	VMOVDQU        Y1, 5440(DI)
 	MOVL           1568(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1576(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1572(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1576(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1580(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        480(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47430,27 +45714,21 @@ loop1:
 	VMOVUPS        Y2, 5952(DI)
 	MOVL           1600(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1608(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1604(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1608(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1612(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        480(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -47472,27 +45750,21 @@ loop1:
 	VMOVDQU        Y1, 5696(DI)
 	MOVL           1632(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1640(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1636(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1640(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1644(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        480(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -48448,27 +46720,21 @@ loop2:
 	VMOVDQU        Y3, 1664(BX)
 	MOVL           640(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           644(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           648(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           652(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -48495,27 +46761,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           672(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           676(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           680(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           684(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -48556,27 +46816,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           704(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           708(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           712(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           716(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -48603,27 +46857,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           736(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           740(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           744(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           748(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -48664,27 +46912,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           768(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           772(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           776(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           780(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -48711,27 +46953,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           800(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           804(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           808(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           812(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -48772,27 +47008,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           832(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           836(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           840(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           844(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -48819,27 +47049,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -48880,27 +47104,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -48927,27 +47145,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -48988,27 +47200,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49035,27 +47241,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49096,27 +47296,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49143,27 +47337,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49204,27 +47392,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49251,27 +47433,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49312,27 +47488,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        384(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49359,27 +47529,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        384(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49420,27 +47584,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        384(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49467,27 +47625,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        384(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49528,27 +47680,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        416(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49575,27 +47721,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        416(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49636,27 +47776,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        416(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49683,27 +47817,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        416(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49744,27 +47872,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        448(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49791,27 +47913,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1440(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1444(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1448(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1452(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        448(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49852,27 +47968,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1472(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1476(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1480(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1484(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        448(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -49899,27 +48009,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1504(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1508(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1512(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1516(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        448(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -49960,27 +48064,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1536(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1544(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1540(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1544(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1548(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        480(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -50007,27 +48105,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1568(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1576(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1572(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1576(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1580(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        480(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -50068,27 +48160,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1600(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1608(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1604(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1608(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1612(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        480(BX), Y4
 	VPSHUFB        constant13<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -50115,27 +48201,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1632(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1640(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1636(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1640(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1644(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        480(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -50590,27 +48670,21 @@ loop1:
 	VMOVDQU        Y1, 2112(BX)
 	MOVL           576(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           580(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           584(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           600(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           588(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1600(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50632,27 +48706,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           608(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           612(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           616(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           632(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           620(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1600(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50683,27 +48751,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           640(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           644(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           648(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           652(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1632(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50725,27 +48787,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           672(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           676(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           680(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           684(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1632(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50776,27 +48832,21 @@ loop1:
 	VMOVUPS        Y2, 704(DI)
 	MOVL           704(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           708(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           712(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           716(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1664(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50818,27 +48868,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           736(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           740(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           744(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           748(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1664(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50869,27 +48913,21 @@ loop1:
 	VMOVUPS        Y2, 1344(DI)
 	MOVL           768(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           772(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           776(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           780(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1696(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50911,27 +48949,21 @@ loop1:
 	VMOVDQU        Y1, 1088(DI)
 	MOVL           800(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           804(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           808(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           812(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1696(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -50962,27 +48994,21 @@ loop1:
 	VMOVUPS        Y2, 1472(DI)
 	MOVL           832(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           836(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           840(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           844(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1728(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51004,27 +49030,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1728(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51055,27 +49075,21 @@ loop1:
 	VMOVUPS        Y2, 2112(DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1760(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51097,27 +49111,21 @@ loop1:
 	VMOVDQU        Y1, 1856(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1760(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51148,27 +49156,21 @@ loop1:
 	VMOVUPS        Y2, 2240(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1792(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51190,27 +49192,21 @@ loop1:
 	VMOVDQU        Y1, 2368(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1792(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51241,27 +49237,21 @@ loop1:
 	VMOVUPS        Y2, 2880(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1824(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51283,27 +49273,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1824(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51334,27 +49318,21 @@ loop1:
 	VMOVUPS        Y2, 3008(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1856(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51376,27 +49354,21 @@ loop1:
 	VMOVDQU        Y1, 3136(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1856(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51427,27 +49399,21 @@ loop1:
 	VMOVUPS        Y2, 3648(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1888(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51469,27 +49435,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1888(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51520,27 +49480,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1920(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51562,27 +49516,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1920(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51613,27 +49561,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1952(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51655,27 +49597,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1952(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51706,27 +49642,21 @@ loop1:
 	VMOVUPS        Y2, 4544(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1984(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51748,27 +49678,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1984(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51799,27 +49723,21 @@ loop1:
 	VMOVUPS        Y2, 5184(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2016(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51841,27 +49759,21 @@ loop1:
 	VMOVDQU        Y1, 4928(DI)
 	MOVL           1440(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1444(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1448(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1452(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2016(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51892,27 +49804,21 @@ loop1:
 	VMOVUPS        Y2, 5312(DI)
 	MOVL           1472(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1476(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1480(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1484(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2048(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51934,27 +49840,21 @@ loop1:
 	VMOVDQU        Y1, 5440(DI)
 	MOVL           1504(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1508(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1512(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1516(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2048(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -51985,27 +49885,21 @@ loop1:
 	VMOVUPS        Y2, 5952(DI)
 	MOVL           1536(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1544(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1540(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1544(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1548(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2080(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -52027,27 +49921,21 @@ loop1:
 	VMOVDQU        Y1, 5696(DI)
 	MOVL           1568(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1576(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1572(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1576(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1580(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        2080(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -52775,27 +50663,21 @@ loop2:
 	VMOVDQU        Y3, 2112(BX)
 	MOVL           576(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           580(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           584(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           600(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           588(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1600(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -52822,27 +50704,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           608(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           612(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           616(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           632(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           620(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1600(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -52883,27 +50759,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           640(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           644(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           648(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           652(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1632(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -52930,27 +50800,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           672(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           676(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           680(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           684(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1632(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -52991,27 +50855,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           704(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           708(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           712(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           716(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1664(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53038,27 +50896,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           736(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           740(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           744(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           748(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1664(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53099,27 +50951,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           768(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           772(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           776(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           780(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1696(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53146,27 +50992,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           800(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           804(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           808(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           812(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1696(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53207,27 +51047,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           832(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           836(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           840(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           844(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1728(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53254,27 +51088,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1728(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53315,27 +51143,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1760(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53362,27 +51184,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1760(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53423,27 +51239,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1792(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53470,27 +51280,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1792(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53531,27 +51335,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1824(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53578,27 +51376,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1824(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53639,27 +51431,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1856(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53686,27 +51472,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1856(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53747,27 +51527,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1888(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53794,27 +51568,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1888(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53855,27 +51623,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1920(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -53902,27 +51664,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1920(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -53963,27 +51719,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1952(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -54010,27 +51760,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1952(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -54071,27 +51815,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1984(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -54118,27 +51856,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1984(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -54179,27 +51911,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2016(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -54226,27 +51952,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1440(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1444(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1448(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1452(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        2016(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -54287,27 +52007,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1472(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1476(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1480(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1484(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2048(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -54334,27 +52048,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1504(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1508(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1512(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1516(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        2048(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -54395,27 +52103,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1536(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1544(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1540(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1544(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1548(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        2080(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -54442,27 +52144,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1568(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1576(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1572(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1576(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1580(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        2080(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -54869,27 +52565,21 @@ loop1:
 	VMOVDQU        Y1, 1792(BX)
 	MOVL           512(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           516(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           520(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           536(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           524(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1568(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -54911,27 +52601,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           544(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           548(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           552(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           568(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           556(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1568(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -54953,27 +52637,21 @@ loop1:
 	VMOVDQU        Y1, 192(DI)
 	MOVL           576(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           580(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           584(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           600(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           588(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1568(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -54995,27 +52673,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           608(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           612(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           616(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           632(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           620(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1568(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55046,27 +52718,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           640(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           644(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           648(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           652(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1600(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55088,27 +52754,21 @@ loop1:
 	VMOVDQU        Y1, 704(DI)
 	MOVL           672(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           676(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           680(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           684(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1600(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55130,27 +52790,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           704(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           708(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           712(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           716(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1600(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55172,27 +52826,21 @@ loop1:
 	VMOVDQU        Y1, 960(DI)
 	MOVL           736(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           740(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           744(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           748(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1600(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55223,27 +52871,21 @@ loop1:
 	VMOVUPS        Y2, 1216(DI)
 	MOVL           768(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           772(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           776(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           780(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1632(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55265,27 +52907,21 @@ loop1:
 	VMOVDQU        Y1, 1344(DI)
 	MOVL           800(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           804(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           808(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           812(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1632(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55307,27 +52943,21 @@ loop1:
 	VMOVDQU        Y1, 1472(DI)
 	MOVL           832(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           836(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           840(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           844(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1632(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55349,27 +52979,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1632(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55400,27 +53024,21 @@ loop1:
 	VMOVUPS        Y2, 1856(DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1664(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55442,27 +53060,21 @@ loop1:
 	VMOVDQU        Y1, 1984(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1664(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55484,27 +53096,21 @@ loop1:
 	VMOVDQU        Y1, 2112(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1664(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55526,27 +53132,21 @@ loop1:
 	VMOVDQU        Y1, 2240(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1664(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55577,27 +53177,21 @@ loop1:
 	VMOVUPS        Y2, 2496(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1696(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55619,27 +53213,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1696(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55661,27 +53249,21 @@ loop1:
 	VMOVDQU        Y1, 2752(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1696(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55703,27 +53285,21 @@ loop1:
 	VMOVDQU        Y1, 2880(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1696(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55754,27 +53330,21 @@ loop1:
 	VMOVUPS        Y2, 3136(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1728(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55796,27 +53366,21 @@ loop1:
 	VMOVDQU        Y1, 3264(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1728(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55838,27 +53402,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1728(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55880,27 +53438,21 @@ loop1:
 	VMOVDQU        Y1, 3520(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1728(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55931,27 +53483,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1760(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -55973,27 +53519,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1760(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56015,27 +53555,21 @@ loop1:
 	VMOVDQU        Y1, 4032(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1760(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56057,27 +53591,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1760(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56108,27 +53636,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1792(BX), Y2
 	VPSHUFB        constant8<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56150,27 +53672,21 @@ loop1:
 	VMOVDQU        Y1, 4544(DI)
 	MOVL           1440(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1444(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1448(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1452(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1792(BX), Y2
 	VPSHUFB        constant12<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56192,27 +53708,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           1472(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1476(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1480(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1484(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1792(BX), Y2
 	VPSHUFB        constant13<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56234,27 +53744,21 @@ loop1:
 	VMOVDQU        Y1, 4800(DI)
 	MOVL           1504(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1512(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1508(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1512(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1516(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        1792(BX), Y2
 	VPSHUFB        constant14<>+0(SB), Y2, Y2
 	VPAND          constant9<>+0(SB), Y2, Y2
@@ -56800,27 +54304,21 @@ loop2:
 	VMOVDQU        Y3, 1792(BX)
 	MOVL           512(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           516(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           520(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           536(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           524(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1568(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -56847,27 +54345,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           544(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           548(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           552(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           568(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           556(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1568(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -56895,27 +54387,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           576(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           580(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           584(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           600(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           588(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1568(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -56943,27 +54429,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           608(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           612(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           616(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           632(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           620(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1568(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57004,27 +54484,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           640(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           644(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           648(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           652(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1600(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -57051,27 +54525,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           672(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           676(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           680(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           684(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1600(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57099,27 +54567,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           704(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           708(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           712(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           716(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1600(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57147,27 +54609,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           736(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           740(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           744(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           748(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1600(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57208,27 +54664,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           768(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           772(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           776(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           780(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1632(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -57255,27 +54705,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           800(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           804(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           808(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           812(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1632(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57303,27 +54747,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           832(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           836(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           840(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           844(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1632(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57351,27 +54789,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1632(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57412,27 +54844,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1664(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -57459,27 +54885,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1664(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57507,27 +54927,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1664(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57555,27 +54969,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1664(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57616,27 +55024,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1696(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -57663,27 +55065,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1696(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57711,27 +55107,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1696(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57759,27 +55149,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1696(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57820,27 +55204,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1728(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -57867,27 +55245,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1728(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57915,27 +55287,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1728(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -57963,27 +55329,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1728(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58024,27 +55384,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1760(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -58071,27 +55425,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1760(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58119,27 +55467,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1760(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58167,27 +55509,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1760(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58228,27 +55564,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        1792(BX), Y4
 	VPSHUFB        constant8<>+0(SB), Y4, Y4
 	VPAND          constant9<>+0(SB), Y4, Y4
@@ -58275,27 +55605,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1440(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1444(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1448(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1452(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1792(BX), Y5
 	VPSHUFB        constant12<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58323,27 +55647,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1472(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1476(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1480(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1484(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1792(BX), Y5
 	VPSHUFB        constant13<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58371,27 +55689,21 @@ loop2:
 	VPADDD         Y3, Y4, Y4
 	MOVL           1504(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1512(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1508(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1512(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1516(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        1792(BX), Y5
 	VPSHUFB        constant14<>+0(SB), Y5, Y5
 	VPAND          constant9<>+0(SB), Y5, Y5
@@ -58762,27 +56074,21 @@ loop1:
 	VMOVDQU        Y1, 1408(BX)
 	MOVL           416(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           420(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           424(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           440(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           428(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -58802,27 +56108,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           448(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           452(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           456(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           472(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           460(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -58842,27 +56142,21 @@ loop1:
 	VMOVDQU        Y1, 192(DI)
 	MOVL           480(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           484(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           488(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           504(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           492(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -58882,27 +56176,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           512(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           516(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           520(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           536(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           524(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -58931,27 +56219,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           544(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           548(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           552(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           568(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           556(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -58969,27 +56251,21 @@ loop1:
 	VMOVDQU        Y1, 704(DI)
 	MOVL           576(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           580(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           584(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           600(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           588(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59007,27 +56283,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           608(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           612(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           616(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           632(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           620(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59045,27 +56315,21 @@ loop1:
 	VMOVDQU        Y1, 960(DI)
 	MOVL           640(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           644(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           648(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           652(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59092,27 +56356,21 @@ loop1:
 	VMOVUPS        Y2, 1216(DI)
 	MOVL           672(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           676(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           680(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           684(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59132,27 +56390,21 @@ loop1:
 	VMOVDQU        Y1, 1344(DI)
 	MOVL           704(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           708(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           712(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           716(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59172,27 +56424,21 @@ loop1:
 	VMOVDQU        Y1, 1472(DI)
 	MOVL           736(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           740(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           744(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           748(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59212,27 +56458,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           768(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           772(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           776(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           780(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59261,27 +56501,21 @@ loop1:
 	VMOVUPS        Y2, 1856(DI)
 	MOVL           800(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           804(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           808(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           812(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59299,27 +56533,21 @@ loop1:
 	VMOVDQU        Y1, 1984(DI)
 	MOVL           832(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           836(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           840(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           844(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59337,27 +56565,21 @@ loop1:
 	VMOVDQU        Y1, 2112(DI)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59375,27 +56597,21 @@ loop1:
 	VMOVDQU        Y1, 2240(DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59422,27 +56638,21 @@ loop1:
 	VMOVUPS        Y2, 2496(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59462,27 +56672,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59502,27 +56706,21 @@ loop1:
 	VMOVDQU        Y1, 2752(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59542,27 +56740,21 @@ loop1:
 	VMOVDQU        Y1, 2880(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59591,27 +56783,21 @@ loop1:
 	VMOVUPS        Y2, 3136(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59629,27 +56815,21 @@ loop1:
 	VMOVDQU        Y1, 3264(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59667,27 +56847,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59705,27 +56879,21 @@ loop1:
 	VMOVDQU        Y1, 3520(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59752,27 +56920,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59792,27 +56954,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59832,27 +56988,21 @@ loop1:
 	VMOVDQU        Y1, 4032(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59872,27 +57022,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -59921,27 +57065,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59959,27 +57097,21 @@ loop1:
 	VMOVDQU        Y1, 4544(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -59997,27 +57129,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -60035,27 +57161,21 @@ loop1:
 	VMOVDQU        Y1, 4800(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -61473,27 +58593,21 @@ loop2:
 	VMOVDQU        Y3, 1408(BX)
 	MOVL           416(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           420(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           424(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           440(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           428(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSLLD         $0x10, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -61516,27 +58630,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           448(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           452(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           456(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           472(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           460(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -61560,27 +58668,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           480(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           484(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           488(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           504(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           492(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -61604,27 +58706,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           512(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           516(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           520(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           536(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           524(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -61662,27 +58758,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           544(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           548(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           552(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           568(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           556(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSRAD         $0x1f, Y4, Y4
 	VPXOR          Y3, Y4, Y4
@@ -61703,27 +58793,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           576(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           580(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           584(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           600(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           588(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -61745,27 +58829,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           608(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           612(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           616(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           632(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           620(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -61787,27 +58865,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           640(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           644(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           648(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           652(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -61843,27 +58915,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           672(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           676(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           680(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           684(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSLLD         $0x10, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -61886,27 +58952,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           704(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           708(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           712(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           716(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -61930,27 +58990,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           736(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           740(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           744(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           748(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -61974,27 +59028,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           768(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           772(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           776(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           780(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62032,27 +59080,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           800(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           804(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           808(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           812(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSRAD         $0x1f, Y4, Y4
 	VPXOR          Y3, Y4, Y4
@@ -62073,27 +59115,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           832(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           836(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           840(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           844(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62115,27 +59151,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62157,27 +59187,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62213,27 +59237,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSLLD         $0x10, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -62256,27 +59274,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62300,27 +59312,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62344,27 +59350,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62402,27 +59402,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSRAD         $0x1f, Y4, Y4
 	VPXOR          Y3, Y4, Y4
@@ -62443,27 +59437,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62485,27 +59473,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62527,27 +59509,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62583,27 +59559,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSLLD         $0x10, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -62626,27 +59596,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62670,27 +59634,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62714,27 +59672,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -62772,27 +59724,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSRAD         $0x1f, Y4, Y4
 	VPXOR          Y3, Y4, Y4
@@ -62813,27 +59759,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62855,27 +59795,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -62897,27 +59831,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -63311,27 +60239,21 @@ loop1:
 	VMOVDQU        Y1, 1472(BX)
 	MOVL           480(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           484(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           488(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           504(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           492(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           508(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x1c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63351,27 +60273,21 @@ loop1:
 	VMOVDQU        Y1, 64(DI)
 	MOVL           512(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           516(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           520(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           524(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           528(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           516(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           532(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           520(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           536(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           524(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           540(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x18, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63400,27 +60316,21 @@ loop1:
 	VMOVUPS        Y2, 576(DI)
 	MOVL           544(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           548(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           552(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           556(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           560(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           548(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           564(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           552(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           568(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           556(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           572(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x14, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63440,27 +60350,21 @@ loop1:
 	VMOVDQU        Y1, 320(DI)
 	MOVL           576(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           580(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           584(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           588(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           592(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           580(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           596(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           584(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           600(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           588(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           604(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63489,27 +60393,21 @@ loop1:
 	VMOVUPS        Y2, 704(DI)
 	MOVL           608(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           612(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           616(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           620(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           624(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           612(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           628(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           616(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           632(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           620(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           636(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x0c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63529,27 +60427,21 @@ loop1:
 	VMOVDQU        Y1, 832(DI)
 	MOVL           640(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           644(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           648(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           652(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           656(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           644(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           660(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           648(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           664(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           652(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           668(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x08, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63578,27 +60470,21 @@ loop1:
 	VMOVUPS        Y2, 1344(DI)
 	MOVL           672(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           676(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           680(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           684(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           688(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           676(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           692(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           680(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           696(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           684(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           700(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSLLD         $0x04, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63618,27 +60504,21 @@ loop1:
 	VMOVDQU        Y1, 1088(DI)
 	MOVL           704(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           708(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           712(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           716(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           720(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           708(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           724(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           712(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           728(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           716(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           732(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        256(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -63665,27 +60545,21 @@ loop1:
 	VMOVUPS        Y2, 1472(DI)
 	MOVL           736(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           740(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           744(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           748(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           752(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           740(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           756(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           744(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           760(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           748(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           764(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x1c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63705,27 +60579,21 @@ loop1:
 	VMOVDQU        Y1, 1600(DI)
 	MOVL           768(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           772(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           776(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           780(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           784(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           772(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           788(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           776(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           792(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           780(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           796(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x18, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63754,27 +60622,21 @@ loop1:
 	VMOVUPS        Y2, 2112(DI)
 	MOVL           800(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           804(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           808(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           812(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           816(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           804(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           820(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           808(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           824(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           812(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           828(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x14, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63794,27 +60656,21 @@ loop1:
 	VMOVDQU        Y1, 1856(DI)
 	MOVL           832(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           836(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           840(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           844(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           848(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           836(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           852(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           840(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           856(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           844(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           860(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63843,27 +60699,21 @@ loop1:
 	VMOVUPS        Y2, 2240(DI)
 	MOVL           864(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           868(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           872(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           876(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           880(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           868(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           884(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           872(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           888(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           876(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           892(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x0c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63883,27 +60733,21 @@ loop1:
 	VMOVDQU        Y1, 2368(DI)
 	MOVL           896(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           900(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           904(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           908(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           912(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           900(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           916(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           904(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           920(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           908(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           924(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x08, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63932,27 +60776,21 @@ loop1:
 	VMOVUPS        Y2, 2880(DI)
 	MOVL           928(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           932(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           936(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           940(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           944(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           932(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           948(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           936(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           952(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           940(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           956(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSLLD         $0x04, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -63972,27 +60810,21 @@ loop1:
 	VMOVDQU        Y1, 2624(DI)
 	MOVL           960(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           964(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           968(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           972(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           976(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           964(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           980(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           968(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           984(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           972(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           988(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        288(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -64019,27 +60851,21 @@ loop1:
 	VMOVUPS        Y2, 3008(DI)
 	MOVL           992(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           996(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1000(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1004(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1008(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           996(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1012(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1000(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1016(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1004(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1020(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x1c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64059,27 +60885,21 @@ loop1:
 	VMOVDQU        Y1, 3136(DI)
 	MOVL           1024(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1028(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1032(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1036(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1040(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1028(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1044(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1032(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1048(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1036(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1052(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x18, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64108,27 +60928,21 @@ loop1:
 	VMOVUPS        Y2, 3648(DI)
 	MOVL           1056(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1060(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1064(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1068(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1072(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1060(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1076(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1064(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1080(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1068(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1084(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x14, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64148,27 +60962,21 @@ loop1:
 	VMOVDQU        Y1, 3392(DI)
 	MOVL           1088(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1092(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1096(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1100(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1104(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1092(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1108(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1096(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1112(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1100(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1116(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64197,27 +61005,21 @@ loop1:
 	VMOVUPS        Y2, 3776(DI)
 	MOVL           1120(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1124(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1128(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1132(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1136(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1124(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1140(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1128(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1144(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1132(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1148(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x0c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64237,27 +61039,21 @@ loop1:
 	VMOVDQU        Y1, 3904(DI)
 	MOVL           1152(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1156(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1160(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1164(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1168(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1156(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1172(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1160(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1176(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1164(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1180(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x08, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64286,27 +61082,21 @@ loop1:
 	VMOVUPS        Y2, 4416(DI)
 	MOVL           1184(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1188(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1192(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1196(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1200(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1188(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1204(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1192(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1208(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1196(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1212(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSLLD         $0x04, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64326,27 +61116,21 @@ loop1:
 	VMOVDQU        Y1, 4160(DI)
 	MOVL           1216(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1220(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1224(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1228(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1232(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1220(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1236(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1224(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1240(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1228(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1244(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        320(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -64373,27 +61157,21 @@ loop1:
 	VMOVUPS        Y2, 4544(DI)
 	MOVL           1248(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1252(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1256(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1260(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1264(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1252(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1268(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1256(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1272(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1260(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1276(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x1c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64413,27 +61191,21 @@ loop1:
 	VMOVDQU        Y1, 4672(DI)
 	MOVL           1280(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1284(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1288(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1292(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1296(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1284(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1300(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1288(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1304(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1292(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1308(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x18, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64462,27 +61234,21 @@ loop1:
 	VMOVUPS        Y2, 5184(DI)
 	MOVL           1312(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1316(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1320(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1324(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1328(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1316(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1332(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1320(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1336(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1324(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1340(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x14, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64502,27 +61268,21 @@ loop1:
 	VMOVDQU        Y1, 4928(DI)
 	MOVL           1344(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1348(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1352(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1356(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1360(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1348(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1364(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1352(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1368(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1356(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1372(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x10, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64551,27 +61311,21 @@ loop1:
 	VMOVUPS        Y2, 5312(DI)
 	MOVL           1376(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1380(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1384(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1388(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1392(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1380(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1396(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1384(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1400(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1388(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1404(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x0c, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64591,27 +61345,21 @@ loop1:
 	VMOVDQU        Y1, 5440(DI)
 	MOVL           1408(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1412(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1416(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1420(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1424(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1412(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1428(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1416(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1432(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1420(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1436(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x08, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64640,27 +61388,21 @@ loop1:
 	VMOVUPS        Y2, 5952(DI)
 	MOVL           1440(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1444(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1448(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1452(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1456(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1444(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1460(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1448(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1464(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1452(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1468(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSLLD         $0x04, Y2, Y2
 	VPSRAD         $0x1f, Y2, Y2
@@ -64680,27 +61422,21 @@ loop1:
 	VMOVDQU        Y1, 5696(DI)
 	MOVL           1472(BX), R10
 	VPBROADCASTD   (R9)(R10*4), Y1
-	MOVL           1476(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x02, Y2, Y1, Y1
-	MOVL           1480(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x04, Y2, Y1, Y1
-	MOVL           1484(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x08, Y2, Y1, Y1
 	MOVL           1488(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x10, Y2, Y1, Y1
+	VMOVD          (R9)(R10*4), X2
+	MOVL           1476(BX), R10
+	VPINSRD        $0x01, (R9)(R10*4), X1, X1
 	MOVL           1492(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x20, Y2, Y1, Y1
+	VPINSRD        $0x01, (R9)(R10*4), X2, X2
+	MOVL           1480(BX), R10
+	VPINSRD        $0x02, (R9)(R10*4), X1, X1
 	MOVL           1496(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x40, Y2, Y1, Y1
+	VPINSRD        $0x02, (R9)(R10*4), X2, X2
+	MOVL           1484(BX), R10
+	VPINSRD        $0x03, (R9)(R10*4), X1, X1
 	MOVL           1500(BX), R10
-	VPBROADCASTD   (R9)(R10*4), Y2
-	VPBLENDD       $0x80, Y2, Y1, Y1
+	VPINSRD        $0x03, (R9)(R10*4), X2, X2
+	VINSERTI128    $0x01, X2, Y1, Y1
 	VMOVDQU        352(BX), Y2
 	VPSRAD         $0x1f, Y2, Y2
 	VPXOR          Y1, Y2, Y2
@@ -65114,27 +61850,21 @@ loop2:
 	VMOVDQU        Y3, 1472(BX)
 	MOVL           480(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           484(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           488(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           504(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           492(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           508(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSLLD         $0x1c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65157,27 +61887,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           512(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           516(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           520(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           524(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           528(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           516(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           532(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           520(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           536(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           524(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           540(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSLLD         $0x18, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -65215,27 +61939,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           544(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           548(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           552(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           556(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           560(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           548(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           564(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           552(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           568(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           556(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           572(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSLLD         $0x14, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65258,27 +61976,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           576(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           580(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           584(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           588(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           592(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           580(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           596(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           584(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           600(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           588(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           604(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -65316,27 +62028,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           608(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           612(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           616(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           620(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           624(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           612(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           628(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           616(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           632(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           620(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           636(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSLLD         $0x0c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65359,27 +62065,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           640(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           644(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           648(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           652(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           656(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           644(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           660(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           648(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           664(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           652(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           668(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSLLD         $0x08, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -65417,27 +62117,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           672(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           676(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           680(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           684(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           688(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           676(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           692(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           680(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           696(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           684(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           700(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        256(BX), Y4
 	VPSLLD         $0x04, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65460,27 +62154,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           704(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           708(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           712(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           716(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           720(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           708(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           724(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           712(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           728(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           716(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           732(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        256(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -65516,27 +62204,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           736(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           740(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           744(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           748(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           752(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           740(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           756(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           744(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           760(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           748(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           764(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSLLD         $0x1c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65559,27 +62241,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           768(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           772(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           776(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           780(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           784(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           772(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           788(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           776(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           792(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           780(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           796(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSLLD         $0x18, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -65617,27 +62293,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           800(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           804(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           808(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           812(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           816(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           804(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           820(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           808(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           824(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           812(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           828(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSLLD         $0x14, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65660,27 +62330,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           832(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           836(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           840(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           844(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           848(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           836(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           852(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           840(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           856(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           844(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           860(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -65718,27 +62382,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           864(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           868(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           872(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           876(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           880(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           868(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           884(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           872(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           888(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           876(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           892(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSLLD         $0x0c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65761,27 +62419,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           896(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           900(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           904(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           908(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           912(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           900(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           916(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           904(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           920(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           908(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           924(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSLLD         $0x08, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -65819,27 +62471,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           928(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           932(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           936(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           940(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           944(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           932(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           948(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           936(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           952(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           940(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           956(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        288(BX), Y4
 	VPSLLD         $0x04, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65862,27 +62508,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           960(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           964(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           968(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           972(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           976(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           964(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           980(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           968(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           984(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           972(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           988(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        288(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -65918,27 +62558,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           992(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           996(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1000(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1004(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1008(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           996(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1012(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1000(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1016(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1004(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1020(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSLLD         $0x1c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -65961,27 +62595,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1024(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1028(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1032(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1036(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1040(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1028(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1044(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1032(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1048(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1036(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1052(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSLLD         $0x18, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -66019,27 +62647,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1056(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1060(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1064(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1068(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1072(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1060(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1076(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1064(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1080(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1068(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1084(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSLLD         $0x14, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66062,27 +62684,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1088(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1092(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1096(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1100(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1104(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1092(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1108(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1096(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1112(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1100(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1116(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -66120,27 +62736,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1120(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1124(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1128(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1132(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1136(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1124(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1140(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1128(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1144(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1132(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1148(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSLLD         $0x0c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66163,27 +62773,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1152(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1156(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1160(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1164(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1168(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1156(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1172(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1160(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1176(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1164(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1180(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSLLD         $0x08, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -66221,27 +62825,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1184(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1188(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1192(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1196(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1200(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1188(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1204(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1192(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1208(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1196(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1212(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        320(BX), Y4
 	VPSLLD         $0x04, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66264,27 +62862,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1216(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1220(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1224(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1228(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1232(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1220(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1236(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1224(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1240(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1228(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1244(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        320(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5
@@ -66320,27 +62912,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1248(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1252(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1256(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1260(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1264(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1252(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1268(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1256(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1272(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1260(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1276(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSLLD         $0x1c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66363,27 +62949,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1280(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1284(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1288(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1292(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1296(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1284(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1300(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1288(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1304(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1292(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1308(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSLLD         $0x18, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -66421,27 +63001,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1312(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1316(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1320(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1324(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1328(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1316(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1332(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1320(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1336(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1324(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1340(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSLLD         $0x14, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66464,27 +63038,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1344(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1348(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1352(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1356(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1360(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1348(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1364(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1352(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1368(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1356(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1372(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSLLD         $0x10, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -66522,27 +63090,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1376(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1380(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1384(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1388(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1392(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1380(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1396(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1384(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1400(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1388(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1404(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSLLD         $0x0c, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66565,27 +63127,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1408(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1412(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1416(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1420(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1424(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1412(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1428(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1416(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1432(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1420(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1436(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSLLD         $0x08, Y5, Y5
 	VPSRAD         $0x1f, Y5, Y5
@@ -66623,27 +63179,21 @@ loop2:
 	VFMADD231PS    Y4, Y7, Y2
 	MOVL           1440(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1444(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x02, Y4, Y3, Y3
-	MOVL           1448(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x04, Y4, Y3, Y3
-	MOVL           1452(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x08, Y4, Y3, Y3
 	MOVL           1456(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x10, Y4, Y3, Y3
+	VMOVD          (R11)(R12*4), X4
+	MOVL           1444(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1460(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x20, Y4, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X4, X4
+	MOVL           1448(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1464(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x40, Y4, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X4, X4
+	MOVL           1452(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1468(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y4
-	VPBLENDD       $0x80, Y4, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X4, X4
+	VINSERTI128    $0x01, X4, Y3, Y3
 	VMOVDQU        352(BX), Y4
 	VPSLLD         $0x04, Y4, Y4
 	VPSRAD         $0x1f, Y4, Y4
@@ -66666,27 +63216,21 @@ loop2:
 	VPADDW         Y3, Y4, Y4
 	MOVL           1472(BX), R12
 	VPBROADCASTD   (R11)(R12*4), Y3
-	MOVL           1476(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x02, Y5, Y3, Y3
-	MOVL           1480(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x04, Y5, Y3, Y3
-	MOVL           1484(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x08, Y5, Y3, Y3
 	MOVL           1488(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x10, Y5, Y3, Y3
+	VMOVD          (R11)(R12*4), X5
+	MOVL           1476(BX), R12
+	VPINSRD        $0x01, (R11)(R12*4), X3, X3
 	MOVL           1492(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x20, Y5, Y3, Y3
+	VPINSRD        $0x01, (R11)(R12*4), X5, X5
+	MOVL           1480(BX), R12
+	VPINSRD        $0x02, (R11)(R12*4), X3, X3
 	MOVL           1496(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x40, Y5, Y3, Y3
+	VPINSRD        $0x02, (R11)(R12*4), X5, X5
+	MOVL           1484(BX), R12
+	VPINSRD        $0x03, (R11)(R12*4), X3, X3
 	MOVL           1500(BX), R12
-	VPBROADCASTD   (R11)(R12*4), Y5
-	VPBLENDD       $0x80, Y5, Y3, Y3
+	VPINSRD        $0x03, (R11)(R12*4), X5, X5
+	VINSERTI128    $0x01, X5, Y3, Y3
 	VMOVDQU        352(BX), Y5
 	VPSRAD         $0x1f, Y5, Y5
 	VPXOR          Y3, Y5, Y5

@@ -132,17 +132,13 @@ func (t *tile) field(x Op, from, width, to int) VecVirtual {
 	return byteField(apply(instruction, t.shifters[right], x), to, width, to)
 }
 
-// gather builds a vector from one word at each of eight addresses.
-func gather(address func(lane int) Mem) VecVirtual {
-	v := unary(VPBROADCASTD, address(0))
-	for lane := 1; lane < 8; lane++ {
-		VPBLENDD(U8(1<<lane), unary(VPBROADCASTD, address(lane)), v, v)
+// word transposes four bytes of each row.
+func (t *tile) word(offset int) VecVirtual {
+	v := unary(VPBROADCASTD, t.at(0, offset))
+	for row := 1; row < 8; row++ {
+		VPBLENDD(U8(1<<row), unary(VPBROADCASTD, t.at(row, offset)), v, v)
 	}
 	return v
-}
-
-func (t *tile) word(offset int) VecVirtual {
-	return gather(func(row int) Mem { return t.at(row, offset) })
 }
 
 // keep moves a vector to memory, to free its register.

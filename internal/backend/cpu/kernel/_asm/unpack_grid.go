@@ -49,11 +49,19 @@ func newGrid(t *tile, indices func(entry int) Op) *grid {
 
 // lookUp replaces indices in memory with their entries. It beats VPGATHERDD on most processors.
 func (g *grid) lookUp(indices Mem) VecVirtual {
-	return gather(func(lane int) Mem {
+	entry := func(lane int) Mem {
 		index := GP64()
 		MOVL(indices.Offset(4*lane), index.As32())
 		return Mem{Base: g.table, Index: index, Scale: 4}
-	})
+	}
+	low, high := unary(VPBROADCASTD, entry(0)), XMM()
+	VMOVD(entry(4), high)
+	for lane := 1; lane < 4; lane++ {
+		VPINSRD(U8(lane), entry(lane), low.AsX(), low.AsX())
+		VPINSRD(U8(lane), entry(4+lane), high, high)
+	}
+	VINSERTI128(U8(1), high, low, low)
+	return low
 }
 
 // groups puts the whole block. flips gives the byte masks of a step's inverted codes.
