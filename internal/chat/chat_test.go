@@ -94,7 +94,7 @@ func TestRunawayTemplatesAreRefused(t *testing.T) {
 	for _, source := range []string{
 		"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
 		"{% set n = namespace(s='ab') %}{% for i in range(60) %}{% set n.s = n.s + n.s %}{% endfor %}",
-		"{% if %}", strings.Repeat("x", LargestSource+1),
+		"{% if %}", "\n", strings.Repeat("x", LargestSource+1),
 	} {
 		if _, err := New(source, vocabulary()); err == nil {
 			t.Errorf("%.80q was accepted", source)
@@ -104,7 +104,7 @@ func TestRunawayTemplatesAreRefused(t *testing.T) {
 
 func TestDeepToolsAreRefused(t *testing.T) {
 	tools := strings.Repeat("[", 300) + strings.Repeat("]", 300)
-	if _, err := must(New("", vocabulary())).Render(Conversation{Tools: []byte(tools)}); err == nil || !strings.Contains(err.Error(), "200 levels") {
+	if _, err := must(New("x", vocabulary())).Render(Conversation{Tools: []byte(tools)}); err == nil || !strings.Contains(err.Error(), "200 levels") {
 		t.Errorf("got %v", err)
 	}
 }

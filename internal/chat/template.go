@@ -2,6 +2,7 @@ package chat
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,6 +30,9 @@ type Prompt struct {
 
 // New compiles a template, after a trial in a process of its own.
 func New(source string, vocabulary *tokenizer.Tokenizer) (*Template, error) {
+	if strings.TrimSpace(source) == "" {
+		return nil, errors.New("it is empty")
+	}
 	if err := tryApart(source); err != nil {
 		return nil, err
 	}
