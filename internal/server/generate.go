@@ -103,7 +103,7 @@ func (c *call) flush(pending *bytes.Buffer) error {
 	return nil
 }
 
-// failStream ends a stream with an error, which can no longer be a status.
+// failStream ends a stream with an error, since its status has been sent.
 func (c *call) failStream(pending *bytes.Buffer, cause error) error {
 	if c.r.Context().Err() != nil {
 		return errHungUp
