@@ -43,7 +43,11 @@ func benchmark(ctx context.Context, args []string) (err error) {
 		return errors.New("--api-key needs --url")
 	}
 	if remote.URL == "" || c.Model.Path != "" || c.Model.Repo != "" {
-		if err := measureRoofline(ctx, c.Model, &options); err != nil {
+		if c.Model.Path, err = instance.Locate(ctx, c.Model); err != nil {
+			return err
+		}
+		c.Model.Repo = "" // or loading would ask the hub again
+		if err := measureRoofline(c.Model, &options); err != nil {
 			return err
 		}
 	}
@@ -69,18 +73,14 @@ func parseDepths(list string) (depths []int, err error) {
 	return depths, nil
 }
 
-func measureRoofline(ctx context.Context, m config.Model, options *bench.Options) error {
-	path, err := instance.Locate(ctx, m)
-	if err != nil {
-		return err
-	}
-	header, err := gguf.ReadHeader(path, m.File.Overrides...)
+func measureRoofline(m config.Model, options *bench.Options) error {
+	header, err := gguf.ReadHeader(m.Path, m.File.Overrides...)
 	if err != nil {
 		return err
 	}
 	built, err := model.Build(header, model.Options{KeyType: m.KeyType, ValueType: m.ValueType})
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return fmt.Errorf("%s: %w", m.Path, err)
 	}
 	options.BytesPerToken, options.BytesPerDepth = plan.Traffic(built.Trunk)
 	device := cpu.New(cpu.Options{Threads: m.Threads})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"thimble/internal/gguf"
+	"thimble/internal/model"
 	"thimble/internal/quant"
 )
 
@@ -40,16 +41,7 @@ type Model struct {
 	Context               int // 0: the model's own
 	Batch, MicroBatch     int // 0: not given; see BatchSizes
 	KeyType, ValueType    quant.Type
-	Rope                  Rope
-}
-
-// Rope overrides the file's rotary settings. A zero keeps the file's value.
-type Rope struct {
-	Scaling                             string // "none", "linear" or "yarn"
-	Scale, Base                         float64
-	OriginalContext                     int
-	AttentionFactor, BetaFast, BetaSlow float64
-	ExtrapolationFactor                 *float64
+	Rope                  model.Rope
 }
 
 // Slots says how requests share the context and the prompt cache.

@@ -42,7 +42,7 @@ func Run(ctx context.Context, runners []Runner, windows [][]int32, progress func
 	scores, done := make([]Score, len(runners)), 0
 	for _, window := range windows {
 		seq := graph.Seq{}
-		for page := range len(window)/graph.PageTokens + 1 {
+		for page := range graph.PagesFor(len(window)) {
 			seq.Pages = append(seq.Pages, int32(page))
 		}
 		for tokens := range slices.Chunk(window, StepRows) {

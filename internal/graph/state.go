@@ -5,6 +5,9 @@ import "thimble/internal/quant"
 // PageTokens is the number of positions in one page of a Cache.
 const PageTokens = 128
 
+// PagesFor is the number of pages that hold the positions.
+func PagesFor(positions int) int { return (positions + PageTokens - 1) / PageTokens }
+
 // MaxDraft is the most rows that a sequence may leave uncommitted in one step.
 const MaxDraft = 16
 

@@ -54,7 +54,7 @@ func Load(ctx context.Context, m config.Model, size Size) (*Parts, error) {
 		return nil, err
 	}
 	options := load.Options{
-		Model:   model.Options{KeyType: m.KeyType, ValueType: m.ValueType, Rope: model.Rope(m.Rope), Draft: size.Draft},
+		Model:   model.Options{KeyType: m.KeyType, ValueType: m.ValueType, Rope: m.Rope, Draft: size.Draft},
 		Context: m.Context, ContextPerSlot: size.ContextPerSlot, Slots: size.Slots, Rows: size.Rows, Outputs: size.Outputs,
 	}
 	header, err := gguf.ReadHeader(path, m.File.Overrides...)

@@ -73,16 +73,15 @@ func New(file *gguf.File, devices []backend.Device, options Options) (*Loaded, e
 func (l *Loaded) Close() error { return errors.Join(l.Runner.Close(), l.weights.free()) }
 
 func fitContext(m *model.Model, o Options) (perSlot, pages int) {
-	pagesFor := func(tokens int) int { return (tokens + graph.PageTokens - 1) / graph.PageTokens }
 	perSlot = cmp.Or(o.ContextPerSlot, o.Context, m.ContextLimit)
 	if perSlot > m.ContextLimit {
 		slog.Warn(fmt.Sprintf("a request can hold only %d tokens, the model's limit, and not %d; to lift it add --rope-scaling yarn --rope-scale %.3f --yarn-orig-ctx %d",
 			m.ContextLimit, perSlot, float64(perSlot)/float64(m.TrainedContext)+0.0005, m.TrainedContext))
 		perSlot = m.ContextLimit
 	}
-	pages = pagesFor(cmp.Or(o.Context, perSlot))
+	pages = graph.PagesFor(cmp.Or(o.Context, perSlot))
 	if o.ContextPerSlot > 0 && (o.Context == 0 || o.Slots*o.ContextPerSlot <= o.Context) { // each slot's share is its own
-		pages = max(pages, o.Slots*pagesFor(perSlot))
+		pages = max(pages, o.Slots*graph.PagesFor(perSlot))
 	}
 	return perSlot, pages
 }

@@ -80,7 +80,7 @@ func (c *checker) checkSeq(seq *graph.Seq) error {
 	if seq.Rows == 0 {
 		return nil
 	}
-	needed := (seq.Pos+seq.Rows-1)/graph.PageTokens + 1
+	needed := graph.PagesFor(seq.Pos + seq.Rows)
 	if len(seq.Pages) < needed {
 		return fmt.Errorf("%d positions need %d pages, not %d", seq.Pos+seq.Rows, needed, len(seq.Pages))
 	}

@@ -1,7 +1,6 @@
 package testmodel
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"path/filepath"
@@ -18,23 +17,6 @@ func Write(t testing.TB, s Shape) string {
 		t.Fatal(err)
 	}
 	return path
-}
-
-// Build makes the model in memory, for a test to change before it calls gguf.WriteFile.
-func Build(t testing.TB, s Shape) (gguf.Meta, []*gguf.Tensor) {
-	t.Helper()
-	if err := s.check(); err != nil {
-		t.Fatal(err)
-	}
-	tensors := s.tensors()
-	for _, tensor := range tensors {
-		data := bytes.NewBuffer(make([]byte, 0, tensor.Bytes()))
-		if err := tensor.writeTo(data); err != nil {
-			t.Fatal(err)
-		}
-		tensor.Data = data.Bytes()
-	}
-	return s.Metadata(), headers(tensors)
 }
 
 // WriteFile writes the model. If progress is not nil, it hears how many bytes of weights are done.

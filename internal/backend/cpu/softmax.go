@@ -26,11 +26,10 @@ func (s summary) sumsOf(query int) []float32 {
 
 // fade is the factor that brings sums from under one top score to under a higher one.
 func fade(from, to float32) float32 {
-	const negligible = -60
 	switch {
 	case from == to:
 		return 1
-	case from-to < negligible:
+	case from-to < kernel.Negligible:
 		return 0
 	}
 	return float32(math.Exp(float64(from - to)))

@@ -125,7 +125,7 @@ func (t *Tree) hold(l *Lease) {
 
 // Reserve gives the lease pages for the positions, or reports false if other leases have too many.
 func (t *Tree) Reserve(l *Lease, positions int) bool {
-	missing := PagesFor(positions) - len(l.Pages)
+	missing := graph.PagesFor(positions) - len(l.Pages)
 	if missing > t.Room() {
 		return false
 	}

@@ -223,15 +223,12 @@ func (t *Tree) find(prompt []int32) (m match) {
 // shared lists the whole pages of a match.
 func (m match) shared() []*node { return m.node.path()[:m.length/graph.PageTokens] }
 
-// PagesFor is the number of pages that hold the positions.
-func PagesFor(positions int) int { return (positions + graph.PageTokens - 1) / graph.PageTokens }
-
 // Room is the number of pages that no lease uses.
 func (t *Tree) Room() int { return t.Pages - t.pinned }
 
 // Need is how much of Room a prompt would take.
 func (t *Tree) Need(prompt []int32, private bool) int {
-	pages := PagesFor(len(prompt))
+	pages := graph.PagesFor(len(prompt))
 	if !private {
 		for _, n := range t.find(prompt).shared() {
 			pages -= min(n.pins, 1)

@@ -9,8 +9,8 @@ import (
 
 const (
 	stripFloats = graph.PageTokens * BlockValues
-	// negligible is how far below the top a score counts as nothing: a factor of 1e-26.
-	negligible = -60
+	// Negligible is how far below the top a score counts as nothing: a factor of 1e-26.
+	Negligible = -60
 )
 
 // Mix weighs the first rows of a page of values for several queries.
@@ -29,7 +29,7 @@ func plainExponentiate(scores []float32, floor float32) (top, sum float32) {
 		top = max(top, score)
 	}
 	for i, score := range scores {
-		if scores[i] = float32(math.Exp(float64(score - top))); score-top < negligible {
+		if scores[i] = float32(math.Exp(float64(score - top))); score-top < Negligible {
 			scores[i] = 0
 		}
 		sum += scores[i]
