@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"thimble/internal/quant"
+	"thimble/internal/round"
 )
 
 const (
@@ -151,8 +152,6 @@ func (m Meta) alignment() (int, error) {
 	return n, nil
 }
 
-func alignUp(n, alignment int) int { return (n + alignment - 1) &^ (alignment - 1) }
-
 // place turns the tensors' offsets into places in the file, and checks that each has its own bytes there.
 func (h header) place(headerBytes, size int) error {
 	alignment, err := h.meta.alignment()
@@ -160,7 +159,7 @@ func (h header) place(headerBytes, size int) error {
 		return err
 	}
 	for i := range h.tensors {
-		h.tensors[i].offset += alignUp(headerBytes, alignment)
+		h.tensors[i].offset += round.Up(headerBytes, alignment)
 	}
 	end := 0
 	byOffset := func(a, b placedTensor) int { return cmp.Compare(a.offset, b.offset) }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"thimble/internal/offheap"
+	"thimble/internal/round"
 )
 
 const (
@@ -111,7 +112,7 @@ func touchPages(memory []byte) error {
 }
 
 func (p *part) readIn(direct bool, advance func(int)) error {
-	memory, err := offheap.Reserve(alignUp(p.size, sectorBytes))
+	memory, err := offheap.Reserve(round.Up(p.size, sectorBytes))
 	if err != nil {
 		return err
 	}
@@ -128,7 +129,7 @@ func (p *part) readIn(direct bool, advance func(int)) error {
 	}
 	return eachChunk(p.size, advance, func(start, end int) error {
 		// Direct reads take whole sectors, so the last one asks for more than there is.
-		n, err := source.ReadAt(memory[start:alignUp(end, sectorBytes)], int64(start))
+		n, err := source.ReadAt(memory[start:round.Up(end, sectorBytes)], int64(start))
 		switch {
 		case n >= end-start:
 			return nil

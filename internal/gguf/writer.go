@@ -8,6 +8,8 @@ import (
 	"maps"
 	"os"
 	"slices"
+
+	"thimble/internal/round"
 )
 
 // Writer streams a GGUF file of version 3. It takes the tensors' data in order, cut anywhere, and pads it.
@@ -41,9 +43,9 @@ func NewWriter(out io.Writer, meta Meta, tensors []*Tensor) (*Writer, error) {
 		return nil, err
 	}
 	w := &Writer{out: bufio.NewWriterSize(out, 1<<20), alignment: alignment, pending: tensors}
-	w.size = int64(alignUp(len(head), alignment))
+	w.size = int64(round.Up(len(head), alignment))
 	for _, t := range tensors {
-		w.size += int64(alignUp(t.Bytes(), alignment))
+		w.size += int64(round.Up(t.Bytes(), alignment))
 	}
 	if _, err := w.out.Write(head); err != nil {
 		return nil, err
@@ -87,7 +89,7 @@ func (w *Writer) Close() error {
 }
 
 func (w *Writer) pad(size int) error {
-	_, err := w.out.Write(make([]byte, alignUp(size, w.alignment)-size))
+	_, err := w.out.Write(make([]byte, round.Up(size, w.alignment)-size))
 	return err
 }
 
@@ -134,7 +136,7 @@ func encodeHeader(meta Meta, tensors []*Tensor, alignment int) ([]byte, error) {
 			b = le.AppendUint64(b, uint64(dim))
 		}
 		b = le.AppendUint64(le.AppendUint32(b, uint32(t.Type)), uint64(offset))
-		offset += alignUp(t.Bytes(), alignment)
+		offset += round.Up(t.Bytes(), alignment)
 	}
 	return b, nil
 }

@@ -4,6 +4,7 @@ import (
 	"thimble/internal/backend/cpu/kernel"
 	"thimble/internal/graph"
 	"thimble/internal/offheap"
+	"thimble/internal/round"
 )
 
 const (
@@ -64,7 +65,7 @@ func (c *compiler) attention(op *graph.Attend, n graph.Node) {
 
 func (a *attention) summaryFloats(t *tile) int {
 	queries := t.rows.count * a.group
-	return 2*roundUp(queries, 16) + queries*a.size
+	return 2*round.Up(queries, 16) + queries*a.size
 }
 
 func (a *attention) takeSummary(room *[]float32, t *tile) summary {
@@ -123,7 +124,7 @@ func (a *attention) runWave() {
 	a.runs = a.runs[:0]
 	for first := 0; first < len(a.spans); {
 		wave := a.spans[first].tile.wave
-		count := min(divideUp(len(a.spans)-first, 2*a.pool.threads()), wave.first+wave.count-first)
+		count := min(round.Units(len(a.spans)-first, 2*a.pool.threads()), wave.first+wave.count-first)
 		a.runs, first = append(a.runs, span{first, count}), first+count
 	}
 	a.pool.run(len(a.runs), a.spanTask)
@@ -189,7 +190,7 @@ func (a *attention) sumSpan(w *worker, t *tile, start int, scores []float32, s s
 	s.reset()
 	for page := max(start, t.begin); page < min(start+spanTokens, t.length); page += graph.PageTokens {
 		count := min(graph.PageTokens, t.length-page)
-		padded, values := roundUp(count, kernel.TileRows), a.values.at(seq, t.head, page, count)
+		padded, values := round.Up(count, kernel.TileRows), a.values.at(seq, t.head, page, count)
 		w.product = kernel.Product{Matrix: a.keys.at(seq, t.head, page, padded), Inputs: w.rows, Ahead: offheap.Address(values.Data)}
 		w.Multiply(&w.product)
 		for query := range s.tops {

@@ -7,6 +7,7 @@ import (
 	"thimble/internal/backend/cpu/kernel"
 	"thimble/internal/graph"
 	"thimble/internal/offheap"
+	"thimble/internal/round"
 )
 
 const (
@@ -88,7 +89,7 @@ func (f *feedForward) run() {
 	f.start(rows*rowBytes*f.out.Width, threads)
 	run, most := evenRows(rows, f.down.Matrix), math.MaxInt
 	if f.route != nil {
-		run, most = rows, roundUp(outputBytes/(4*rows)+1, kernel.TileRows)
+		run, most = rows, round.Up(outputBytes/(4*rows)+1, kernel.TileRows)
 	}
 	for first := 0; first < rows; first += run {
 		f.cut(0, span{first, min(run, rows-first)}, f.out.Width, rowBytes, 4*kernel.TileRows, most)

@@ -5,6 +5,7 @@ import (
 
 	"thimble/internal/backend/cpu/kernel"
 	"thimble/internal/graph"
+	"thimble/internal/round"
 )
 
 const (
@@ -26,7 +27,7 @@ func residentRows(m kernel.Matrix) int {
 
 // evenRows cuts rows into the fewest equal runs, each a multiple of four, that stay resident.
 func evenRows(rows int, m kernel.Matrix) int {
-	return roundUp(divideUp(rows, divideUp(rows, residentRows(m))), 4)
+	return round.Up(round.Units(rows, round.Units(rows, residentRows(m))), 4)
 }
 
 // span is a run of rows.
@@ -52,7 +53,7 @@ func (c *cutter) cut(part int, inputs span, count, rowBytes, unit, most int) {
 	cost := rowBytes * inputs.count
 	for first := 0; first < count; {
 		share := min(max(c.left/(2*c.threads), smallestShare), largestShare)
-		rows := min(roundUp(divideUp(share, cost), unit), most, count-first)
+		rows := min(round.Up(round.Units(share, cost), unit), most, count-first)
 		c.pieces = append(c.pieces, piece{part, inputs, span{first, rows}})
 		first, c.left = first+rows, c.left-rows*cost
 	}

@@ -8,6 +8,7 @@ import (
 
 	"thimble/internal/backend/cpu/kernel"
 	"thimble/internal/offheap"
+	"thimble/internal/round"
 )
 
 // An idle worker spins through the gap between two steps, and sleeps through anything longer.
@@ -36,7 +37,7 @@ type worker struct {
 // take hands out the first floats of room, and keeps the rest on a cache line.
 func take(room *[]float32, n int) []float32 {
 	taken := (*room)[:n:n]
-	*room = (*room)[roundUp(n, 16):]
+	*room = (*room)[round.Up(n, 16):]
 	return taken
 }
 
@@ -54,9 +55,6 @@ func resize[T any](values []T, n int) []T {
 	}
 	return values[:n]
 }
-
-func divideUp(n, unit int) int { return (n + unit - 1) / unit }
-func roundUp(n, unit int) int  { return divideUp(n, unit) * unit }
 
 // pool runs one job at a time. Workers claim tasks from a counter, so a job never waits for a worker that holds none.
 type pool struct {

@@ -6,6 +6,7 @@ import (
 	"thimble/internal/backend/cpu/kernel"
 	"thimble/internal/graph"
 	"thimble/internal/quant"
+	"thimble/internal/round"
 )
 
 // taskValues is the least element-wise work that is worth handing to another thread.
@@ -33,8 +34,8 @@ func (c *compiler) eachRow(shape graph.Shape, do task) {
 
 func (s *rowStage) run() {
 	rows := s.rows(s.domain)
-	s.perTask = max(divideUp(taskValues, s.values), rows/(8*s.pool.threads()))
-	s.pool.run(divideUp(rows, s.perTask), s.task)
+	s.perTask = max(round.Units(taskValues, s.values), rows/(8*s.pool.threads()))
+	s.pool.run(round.Units(rows, s.perTask), s.task)
 }
 
 func (s *rowStage) someRows(w *worker, index int) {

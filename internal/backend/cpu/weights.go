@@ -4,6 +4,7 @@ import (
 	"thimble/internal/backend/cpu/kernel"
 	"thimble/internal/graph"
 	"thimble/internal/offheap"
+	"thimble/internal/round"
 )
 
 // packBytes are packed at a time, so that the two forms of a weight are never both in RAM.
@@ -29,7 +30,7 @@ func (c *compiler) packed(w *graph.Weight) kernel.Matrix {
 		return *m
 	}
 	offheap.PreferHugePages(room)
-	plain, packed, run := *m, m.Packed(room), roundUp(divideUp(packBytes, m.RowBytes), kernel.TileRows)
+	plain, packed, run := *m, m.Packed(room), round.Up(round.Units(packBytes, m.RowBytes), kernel.TileRows)
 	d.pool.active.Store(int32(len(d.pool.workers)))
 	for first := 0; first < m.Rows; first += run {
 		rows := min(run, m.Rows-first)

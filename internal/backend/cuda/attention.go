@@ -8,6 +8,7 @@ import (
 	"thimble/internal/backend/cuda/kernels"
 	"thimble/internal/graph"
 	"thimble/internal/quant"
+	"thimble/internal/round"
 )
 
 const (
@@ -80,13 +81,13 @@ func (l *lowering) attend(op *graph.Attend, n graph.Node) {
 			kernel, each = wide, wideQueries
 		}
 		// The sequences' lengths are not known here, so splits are as many as help the longest alone.
-		splits := max(1, min(blocksEach*c.Multiprocessors/(divideUp(queries, each*s.seqs)*op.Keys.Heads), room/count))
+		splits := max(1, min(blocksEach*c.Multiprocessors/(round.Units(queries, each*s.seqs)*op.Keys.Heads), room/count))
 		args.Rows, args.Seqs, args.Splits = int32(count), int32(s.seqs), int32(splits)
-		blocks := divideUp(queries, each) + s.seqs - 1
+		blocks := round.Units(queries, each) + s.seqs - 1
 		slice := blocks
 		if !l.Short { // and so in no graph, which would keep this step's depth
-			rounds := max(1, launchProducts/(2*each*headSize*divideUp(min(c.step.deepest, int(args.Window)), splits)))
-			slice = divideUp(rounds*blocksEach*c.Multiprocessors, op.Keys.Heads*splits)
+			rounds := max(1, launchProducts/(2*each*headSize*round.Units(min(c.step.deepest, int(args.Window)), splits)))
+			slice = round.Units(rounds*blocksEach*c.Multiprocessors, op.Keys.Heads*splits)
 		}
 		for first := 0; first < blocks; first += slice {
 			args.FirstBlock = int32(first)

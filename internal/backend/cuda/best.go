@@ -6,23 +6,24 @@ import (
 
 	"thimble/internal/backend/cuda/kernels"
 	"thimble/internal/graph"
+	"thimble/internal/round"
 )
 
-// best gives an operation of some rounds that finds the largest of each row of x, the place of their keys,
-// and the last round's arguments.
-func (l *lowering) best(x graph.Value) (queue operation, rounds []*kernels.Best) {
+// best gives an operation of some passes that finds the largest of each row of x, the place of their keys,
+// and the last pass's arguments.
+func (l *lowering) best(x graph.Value) (queue operation, passes []*kernels.Best) {
 	domain, next := l.Shapes[x].Rows, kernels.Best{X: l.value(x), Count: int32(l.Shapes[x].Width)}
 	for more := true; more; more = next.Count > kernels.BestKept {
-		round, kept := next, divideUp(int(next.Count), kernels.BestSpan)*kernels.BestKept
-		round.Kept = kernels.Bytes(l.scratch(8 * kept * l.maxRows(domain)))
-		rounds, next = append(rounds, &round), kernels.Best{Keys: round.Kept, Count: int32(kept)}
+		pass, kept := next, round.Units(int(next.Count), kernels.BestSpan)*kernels.BestKept
+		pass.Kept = kernels.Bytes(l.scratch(8 * kept * l.maxRows(domain)))
+		passes, next = append(passes, &pass), kernels.Best{Keys: pass.Kept, Count: int32(kept)}
 	}
 	c, kernel := l.card, l.kernel(kernels.RowsModule, "keep_best")
 	return func(s size) {
-		for _, round := range rounds {
-			launch(c, kernel, [3]int{divideUp(int(round.Count), kernels.BestSpan), s.of(domain), 1}, kernels.BestThreads, round)
+		for _, pass := range passes {
+			launch(c, kernel, [3]int{round.Units(int(pass.Count), kernels.BestSpan), s.of(domain), 1}, kernels.BestThreads, pass)
 		}
-	}, rounds
+	}, passes
 }
 
 // shortlist keeps the coarse scores in its result, until it has found the best.
@@ -32,10 +33,10 @@ func (l *lowering) shortlist(op *graph.Shortlist, n graph.Node) {
 	}
 	out, rows := l.value(n.Out), l.rowsOf(n.Out)
 	l.multiply(op.Coarse.Whole(), l.operand(n.In[0], op.Coarse), out)
-	find, rounds := l.best(n.Out)
-	l.emit(len(rounds), find)
+	find, passes := l.best(n.Out)
+	l.emit(len(passes), find)
 	l.instruct(rows, kernels.Instruction{Code: kernels.CodeFill, Out: out, Scalar: float32(math.Inf(-1))})
 	c, kernel, args := l.card, l.kernel(kernels.ProductModule(op.Exact.Type), "rescore"), l.lookup(op.Exact, n.Out)
-	args.X, args.Best = l.value(n.In[0]), rounds[len(rounds)-1].Kept
+	args.X, args.Best = l.value(n.In[0]), passes[len(passes)-1].Kept
 	l.emit(1, func(s size) { launch(c, kernel, [3]int{op.Keep, rows.count(s), 1}, warpThreads, args) })
 }

@@ -5,6 +5,7 @@ import (
 
 	"thimble/internal/backend/cuda/kernels"
 	"thimble/internal/graph"
+	"thimble/internal/round"
 )
 
 const usualDeltaHead = 128
@@ -28,7 +29,7 @@ func (l *lowering) deltaNet(op *graph.DeltaNet, n graph.Node) {
 	c, mix, rule := l.card, l.kernel(kernels.DeltaModule, "delta_mix"), l.kernel(kernels.DeltaModule, fmt.Sprint("delta_rule_", room))
 	l.emit(2, func(s size) {
 		args.Rows = int32(s.rows)
-		heads := divideUp(2*op.KeyHeads+op.ValueHeads, kernels.DeltaThreads/warpThreads)
+		heads := round.Units(2*op.KeyHeads+op.ValueHeads, kernels.DeltaThreads/warpThreads)
 		launch(c, mix, [3]int{s.rows + s.seqs*graph.MaxDraft, heads, 1}, kernels.DeltaThreads, args)
 		launch(c, rule, [3]int{op.ValueHeads * op.HeadSize / graph.StripWidth, s.seqs, 1}, kernels.DeltaThreads, args)
 	})

@@ -8,6 +8,7 @@ import (
 	"thimble/internal/backend/cuda/driver"
 	"thimble/internal/backend/cuda/kernels"
 	"thimble/internal/graph"
+	"thimble/internal/round"
 )
 
 // lowering turns a segment into operations. With no card it binds nothing, and only counts.
@@ -52,7 +53,7 @@ func lower(c *Card, segment backend.Segment, memory backend.Memory) *lowering {
 		switch n.Op.(type) {
 		case *graph.Linear, *graph.GatedMLP, *graph.Experts, *graph.Shortlist:
 			x := l.Shapes[n.In[0]]
-			l.packedBytes = max(l.packedBytes, roundUp(l.maxRows(x.Rows)*packedRowBytes(x.Width), backend.ExpertGrain))
+			l.packedBytes = max(l.packedBytes, round.Up(l.maxRows(x.Rows)*packedRowBytes(x.Width), backend.ExpertGrain))
 		}
 	}
 	l.scratchSize = l.packedBytes
@@ -172,7 +173,7 @@ func (l *lowering) scratch(bytes int) driver.Pointer {
 		l.flushRows() // or one row's block would write where another's still reads for the node before
 	}
 	at := l.address(l.memory.Scratch()) + driver.Pointer(l.used)
-	l.used += roundUp(bytes, backend.ExpertGrain)
+	l.used += round.Up(bytes, backend.ExpertGrain)
 	l.scratchSize = max(l.scratchSize, l.used)
 	return at
 }

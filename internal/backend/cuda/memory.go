@@ -9,6 +9,7 @@ import (
 	"thimble/internal/backend"
 	"thimble/internal/backend/cuda/driver"
 	"thimble/internal/offheap"
+	"thimble/internal/round"
 )
 
 // heap hands out one reservation, since the driver rounds each large allocation up to 2 MiB.
@@ -43,7 +44,7 @@ func (c *Card) allocate(bytes int) (driver.Pointer, error) {
 
 // Alloc returns memory that is not cleared.
 func (c *Card) Alloc(bytes int) (backend.Buffer, error) {
-	bytes = roundUp(bytes, backend.ExpertGrain)
+	bytes = round.Up(bytes, backend.ExpertGrain)
 	h := &c.heap
 	if h.base == 0 {
 		at, err := c.allocate(max(bytes, backend.ExpertGrain))
@@ -159,6 +160,3 @@ func (c *Card) Unlock(data []byte) error {
 	locked.Unlock()
 	return c.unlessFailed(c.context.Unregister(data))
 }
-
-func divideUp(a, b int) int { return (a + b - 1) / b }
-func roundUp(a, b int) int  { return divideUp(a, b) * b }

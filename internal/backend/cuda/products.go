@@ -8,6 +8,7 @@ import (
 	"thimble/internal/backend/cuda/kernels"
 	"thimble/internal/graph"
 	"thimble/internal/quant"
+	"thimble/internal/round"
 )
 
 // Thin kernels serve up to thinDenseRows, and experts up to thinExpertRows each on average.
@@ -106,14 +107,14 @@ func groupSize(rows int, thin bool) int {
 
 func (p *product) launch(c *Card, bySize map[int]*driver.Function, rows int) {
 	each := groupSize(rows, rows <= thinDenseRows || takesFloats(p.kind) && p.bands(1) <= thinFloatRows)
-	groups := divideUp(rows, each)
+	groups := round.Units(rows, each)
 	if p.grouping != nil {
 		each, groups = p.grouping.shape(rows)
 	}
 	p.Rows = int32(rows)
 	switch {
 	case each == kernels.TileRows:
-		grid := [3]int{min(groups, kernels.TileRun), p.bands(kernels.TileWeightRows), divideUp(groups, kernels.TileRun)}
+		grid := [3]int{min(groups, kernels.TileRun), p.bands(kernels.TileWeightRows), round.Units(groups, kernels.TileRun)}
 		launch(c, bySize[each], grid, kernels.TileThreads, &p.Product)
 	case takesFloats(p.kind):
 		launch(c, bySize[each], [3]int{p.bands(kernels.ThinFloatRows), groups, 1}, kernels.ThinThreads, &p.Product)
@@ -124,7 +125,7 @@ func (p *product) launch(c *Card, bySize map[int]*driver.Function, rows int) {
 
 func (p *product) bands(rows int) (count int) {
 	for _, m := range p.Matrices[:p.Count] {
-		count += divideUp(int(m.Out.Width), rows)
+		count += round.Units(int(m.Out.Width), rows)
 	}
 	return count
 }

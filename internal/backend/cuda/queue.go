@@ -3,6 +3,7 @@ package cuda
 import (
 	"thimble/internal/backend"
 	"thimble/internal/backend/cuda/driver"
+	"thimble/internal/round"
 )
 
 // ringShape sizes the locked memory through which a queue passes writes from memory that is not locked.
@@ -63,7 +64,7 @@ func (q *queue) write(dst driver.Pointer, src []byte) {
 		}
 		n := copy(room, src)
 		q.note(q.stream.Upload(dst, room[:n]))
-		dst, src, q.used = dst+driver.Pointer(n), src[n:], q.used+roundUp(n, backend.ExpertGrain)
+		dst, src, q.used = dst+driver.Pointer(n), src[n:], q.used+round.Up(n, backend.ExpertGrain)
 	}
 }
 

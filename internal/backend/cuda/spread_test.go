@@ -13,6 +13,7 @@ import (
 	"thimble/internal/graph"
 	"thimble/internal/model"
 	"thimble/internal/plan"
+	"thimble/internal/round"
 	"thimble/internal/testmodel"
 )
 
@@ -61,7 +62,7 @@ func TestTheCardHoldsExactlyThePlansBytes(t *testing.T) {
 	r.Guess(backendtest.Tokens(3, 1))
 	after, _, _ := card.MemoryInfo()
 	const granularity = 2 << 20
-	if planned := r.Plan.Devices[0].TotalBytes(); card.HeldBytes() != planned || before-after != roundUp(planned, granularity) {
+	if planned := r.Plan.Devices[0].TotalBytes(); card.HeldBytes() != planned || before-after != round.Up(planned, granularity) {
 		t.Fatalf("%d bytes were planned, %d are in buffers, and the driver gave %d", planned, card.HeldBytes(), before-after)
 	}
 	r.Check(r.Close())
