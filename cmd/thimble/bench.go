@@ -12,6 +12,7 @@ import (
 	"thimble/internal/backend/cpu"
 	"thimble/internal/bench"
 	"thimble/internal/config"
+	"thimble/internal/fit"
 	"thimble/internal/gguf"
 	"thimble/internal/instance"
 	"thimble/internal/model"
@@ -20,7 +21,7 @@ import (
 
 const longestBench = 1 << 22
 
-func benchmark(ctx context.Context, args []string) (err error) {
+func benchmark(ctx context.Context, args []string) error {
 	c, options, remote := config.Default(), bench.Options{Depths: []int{0}}, bench.Remote{}
 	c.Slots.Count = 1
 	flags := config.NewFlags("bench", "thimble bench (-m FILE | -hf OWNER/REPO[:QUANT] | --url URL) [flags]", &c, config.ModelFlags, config.DraftFlags)
@@ -42,27 +43,49 @@ func benchmark(ctx context.Context, args []string) (err error) {
 	if remote.URL == "" && remote.Key != "" {
 		return errors.New("--api-key needs --url")
 	}
-	if remote.URL == "" || c.Model.Path != "" || c.Model.Repo != "" {
-		if c.Model.Path, err = instance.Locate(ctx, c.Model); err != nil {
-			return err
-		}
-		c.Model.Repo = "" // or loading would ask the hub again
-		if err := measureRoofline(c.Model, &options); err != nil {
-			return err
-		}
-	}
 	if remote.URL != "" {
-		return bench.Run(ctx, remote, options, os.Stdout)
+		return benchRemote(ctx, remote, c.Model, options)
+	}
+	return benchLocal(ctx, c, options)
+}
+
+func benchLocal(ctx context.Context, c config.Config, options bench.Options) error {
+	roof, err := measureRoof(c.Model.Threads) // before the model, so that the two never need RAM at once
+	if err != nil {
+		return err
 	}
 	c.Model.Context = cmp.Or(c.Model.Context, options.Context())
 	local, err := instance.Open(ctx, c)
 	if err != nil {
 		return err
 	}
-	if local.Plan.HasCards() {
+	if roof.apply(local.Model, &options); local.Plan.HasCards() {
 		options.Bandwidth = 0 // the host's roof says nothing of a card
 	}
 	return cmp.Or(bench.Run(ctx, bench.Local{Instance: local}, options, os.Stdout), local.Close())
+}
+
+func benchRemote(ctx context.Context, remote bench.Remote, m config.Model, options bench.Options) error {
+	if m.Path != "" || m.Repo != "" {
+		path, err := instance.Locate(ctx, m)
+		if err != nil {
+			return err
+		}
+		header, err := gguf.ReadHeader(path, m.Overrides...)
+		if err != nil {
+			return err
+		}
+		built, err := fit.Build(header, instance.Size{}.For(m))
+		if err != nil {
+			return err
+		}
+		roof, err := measureRoof(m.Threads)
+		if err != nil {
+			return err
+		}
+		roof.apply(built.Model, &options)
+	}
+	return bench.Run(ctx, remote, options, os.Stdout)
 }
 
 func parseDepths(list string) (depths []int, err error) {
@@ -76,20 +99,21 @@ func parseDepths(list string) (depths []int, err error) {
 	return depths, nil
 }
 
-func measureRoofline(m config.Model, options *bench.Options) error {
-	header, err := gguf.ReadHeader(m.Path, m.File.Overrides...)
-	if err != nil {
-		return err
-	}
-	built, err := model.Build(header, model.Options{KeyType: m.KeyType, ValueType: m.ValueType}.OrF16())
-	if err != nil {
-		return fmt.Errorf("%s: %w", m.Path, err)
-	}
-	options.BytesPerToken, options.BytesPerDepth = plan.Traffic(built.Trunk)
-	device := cpu.New(cpu.Options{Threads: m.Threads})
-	if options.Bandwidth, err = device.ReadBandwidth(); err == nil {
-		fmt.Printf("%d threads read %.1f GB/s; a token reads %.1f MB, and %d bytes for each before it\n",
-			device.Threads(), options.Bandwidth/1e9, float64(options.BytesPerToken)/1e6, options.BytesPerDepth)
-	}
-	return cmp.Or(err, device.Close())
+// roof is how fast the CPU's threads read RAM.
+type roof struct {
+	threads   string
+	bandwidth float64
+}
+
+func measureRoof(threads int) (roof, error) {
+	device := cpu.New(cpu.Options{Threads: threads})
+	bandwidth, err := device.ReadBandwidth()
+	return roof{device.Describe().Model, bandwidth}, cmp.Or(err, device.Close())
+}
+
+func (r roof) apply(m *model.Model, options *bench.Options) {
+	options.Bandwidth = r.bandwidth
+	options.BytesPerToken, options.BytesPerDepth = plan.Traffic(m.Trunk)
+	fmt.Printf("%s read %.1f GB/s; a token reads %.1f MB, and %d bytes for each before it\n",
+		r.threads, r.bandwidth/1e9, float64(options.BytesPerToken)/1e6, options.BytesPerDepth)
 }

@@ -81,6 +81,7 @@ func TestCommands(t *testing.T) {
 	expect(t, `(?s)as given +\d+\.\d{4} .*-t 1 +\S+ +0\.00000 +100\.0%\n-ctv turbo2 +\S+ +0\.\d*[1-9]`, "", "eval", "-m", path, "--file", text, "-c", "200",
 		"--compare", "-t 1", "--compare", "-ctv turbo2")
 	expect(t, `(?s)GB/s.*prefill 32 .*decode .*% of the bandwidth.*decode at 200`, "", "bench", "-m", path, "--n-prompt", "32", "--n-gen", "4", "--depth", "0,200", "--spec-type", "none")
+	expect(t, `CPU .* 1 thread\n`, "", "plan", "-m", path, "-t", "1")
 	for _, c := range commands {
 		expect(t, "thimble "+c.name, "", "help", c.name)
 	}
@@ -108,5 +109,15 @@ func TestTheTrainedModelAnswersSensibly(t *testing.T) {
 	testenv.Need(t, testenv.Downloads)
 	for _, name := range []string{"HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"} {
 		expect(t, "Paris", "", "run", "-hf", name, "--temp", "0", "-n", "12", "What is the capital of France?")
+	}
+}
+
+func TestAHeaderIsReadOnce(t *testing.T) {
+	path := testmodel.Write(t, testmodel.Least("qwen3"))
+	for _, command := range []string{"run -n 1 hi", "bench --n-prompt 2 --n-gen 2 --repetitions 1", "plan"} {
+		_, stderr, err := execute(t, "", append(strings.Fields(command), "-m", path, "--override-kv", "absent=int:1")...)
+		if err != nil || strings.Count(stderr, "check its spelling") != 1 {
+			t.Errorf("%s gives %v and:\n%s", command, err, stderr)
+		}
 	}
 }

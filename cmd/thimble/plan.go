@@ -47,13 +47,17 @@ func showPlan(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	built, err := fit.Build(header, instance.ServingSize(c).For(c.Model))
+	if err != nil {
+		return err
+	}
 	host := cpu.Imagine(c.Model.Threads)
 	host.Bytes = ramMiB << 20
 	devices, err := planDevices(ctx, c.Model.Devices, imagined, imagining, host)
 	if err != nil {
 		return err
 	}
-	choice, err := fit.Choose(header, devices, instance.ServingSize(c).For(c.Model), c.Model.Devices.Wishes)
+	choice, err := built.Choose(devices, c.Model.Devices.Wishes)
 	if err != nil {
 		return err
 	}

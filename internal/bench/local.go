@@ -24,6 +24,7 @@ func (l Local) Complete(ctx context.Context, prompt []int32, count int, cache bo
 	if err != nil {
 		return t, err
 	}
+	defer generation.Close()
 	for event, err := range generation.Events() {
 		if err != nil {
 			return t, err

@@ -44,7 +44,8 @@ type Model struct {
 	Repo, RepoFile, Token string
 	Offline               bool
 
-	File gguf.Options
+	File      gguf.Options
+	Overrides []gguf.Override
 
 	Threads, BatchThreads int        // not positive: chosen by the device
 	Context               int        // 0: the model's own, or what suits the cards

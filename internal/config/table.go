@@ -59,7 +59,7 @@ var ModelFlags = &Group{"Model", "`serve`, `run`, `bench`, `eval` and `plan`", a
 		set:  into(parseSwitch, func(c *Config) *bool { return &c.Model.File.Lock })},
 	{names: "--override-kv", value: "KEY=TYPE:VALUE,...",
 		help: "Replace the file's metadata; the types are `int`, `float`, `bool` and `str`. May be repeated.",
-		set:  adding(gguf.ParseOverrides, func(c *Config) *[]gguf.Override { return &c.Model.File.Overrides })},
+		set:  adding(gguf.ParseOverrides, func(c *Config) *[]gguf.Override { return &c.Model.Overrides })},
 	{names: "-t --threads", value: "N", env: "LLAMA_ARG_THREADS", initial: "the physical cores that the process may use",
 		help: "Threads that generate.",
 		set:  into(integer(Auto, maxThreads), func(c *Config) *int { return &c.Model.Threads })},

@@ -79,7 +79,7 @@ func (r *report) host() {
 	total, available := offheap.SystemMemory()
 	r.line("Build", "%s; kernels %s", version.String(), kernels.Fingerprint())
 	r.line("System", "%s %s", runtime.GOOS, systemRelease())
-	r.line("CPU", "%s; %d threads of %d in use; %s", cmp.Or(processorName(), "unnamed"), host.Threads(), runtime.NumCPU(), host.Kernels())
+	r.line("CPU", "%s; %s of %d in use; %s", cmp.Or(processorName(), "unnamed"), host.Describe().Model, runtime.NumCPU(), host.Kernels())
 	bandwidth, err := host.ReadBandwidth()
 	if r.must("RAM", errors.Join(err, host.Close())) {
 		r.line("RAM", "%d MiB, %d available; read at %.1f GB/s", total>>20, available>>20, bandwidth/1e9)

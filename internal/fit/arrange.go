@@ -18,8 +18,6 @@ const smallestSplit, splitParts = 4 << 20, 8
 type arrangement struct {
 	*rig
 	candidate
-	// cards is the candidate's, which the rig's would hide.
-	cards   []int
 	setting setting
 	devices []backend.Description
 	// homes gives each unit's device, and experts each of its experts'.
@@ -46,26 +44,37 @@ func (r *rig) arrange(s setting, c candidate) (*arrangement, error) {
 		a := r.newArrangement(s, c, asked-spilled)
 		a.spilled = spilled
 		err := a.lay()
-		var short *plan.Shortfall
-		isShort := errors.As(err, &short) && short.Device != r.host.Name
+		short, isShort := errors.AsType[*plan.Shortfall](err)
+		cramped := isShort && short.Device != r.host.Name
 		switch {
-		case s.openRows && s.Rows > usualRows && (isShort || err == nil && (a.inHeadRoom || !wantsLongSteps(a.plan))):
-			if s.Rows /= 2; err == nil && !a.inHeadRoom {
-				s.Rows = usualRows
-			}
-			s.Rows = max(s.Rows, usualRows)
-		case err == nil && s.openRows && s.Rows > usualRows && !a.settled() && r.settlesWhenShorter(s, c):
-			s.Rows = max(s.Rows/2, usualRows)
-		case !isShort:
-			return a, err
-		case !r.pinned() && len(a.cards) > 0:
+		case s.openRows && (cramped && a.shortensForRoom() || err == nil && a.gainsFromShorterSteps()):
+			s.Rows = halved(s.Rows)
+		case cramped && a.maySpill():
 			spilled = min(asked, spilled+a.unitsToFree(short))
-		case s.openRows && s.Rows > fewestRows:
-			s.Rows = max(s.Rows/2, fewestRows)
 		default:
-			return nil, err
+			return a, err
 		}
 	}
+}
+
+// halved stops at usualRows on its way down.
+func halved(rows int) int {
+	if rows > usualRows {
+		return max(rows/2, usualRows)
+	}
+	return max(rows/2, fewestRows)
+}
+
+func (a *arrangement) maySpill() bool { return !a.pinned() && len(a.cards) > 0 }
+
+// shortensForRoom goes below usualRows only as the last resort.
+func (a *arrangement) shortensForRoom() bool {
+	return a.setting.Rows > usualRows || a.setting.Rows > fewestRows && !a.maySpill()
+}
+
+// gainsFromShorterSteps reports whether a plan that fits has a better use for the memory of steps above usualRows.
+func (a *arrangement) gainsFromShorterSteps() bool {
+	return a.setting.Rows > usualRows && (a.inHeadRoom || !wantsLongSteps(a.plan) || !a.settled() && a.settlesWhenShorter(a.setting, a.candidate))
 }
 
 // settled reports whether the cards hold every expert and, with whole layers each, can work on a prompt at once.
@@ -77,7 +86,7 @@ func (a *arrangement) settled() bool {
 func (r *rig) settlesWhenShorter(s setting, c candidate) bool {
 	bytes := 0
 	for _, card := range c.cards {
-		bytes += r.cards[card].Bytes
+		bytes += r.offered[card].Bytes
 	}
 	for _, u := range s.units {
 		bytes -= u.expertBytes()
@@ -101,9 +110,9 @@ func (r *rig) newArrangement(s setting, c candidate, onCards int) *arrangement {
 	if onCards == 0 && !slices.ContainsFunc(c.cards, r.overridden) {
 		c = candidate{mode: Single}
 	}
-	a := &arrangement{rig: r, candidate: c, cards: c.cards, setting: s}
+	a := &arrangement{rig: r, candidate: c, setting: s}
 	for _, card := range c.cards {
-		a.devices = append(a.devices, r.cards[card])
+		a.devices = append(a.devices, r.offered[card])
 	}
 	a.devices, a.homes = append(a.devices, r.host), slices.Repeat([]int{len(c.cards)}, len(s.units))
 	if len(c.cards) > 0 {

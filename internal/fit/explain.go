@@ -15,7 +15,7 @@ import (
 // explain adds what the user would not expect of a choice.
 func (r *rig) explain(c *Choice, a *arrangement) {
 	note := func(list *[]string, format string, args ...any) { *list = append(*list, fmt.Sprintf(format, args...)) }
-	for i, card := range r.cards {
+	for i, card := range r.offered {
 		switch {
 		case slices.Contains(a.cards, i):
 		case r.Mode == Single || r.GPULayers != nil && *r.GPULayers == 0 || !slices.Contains(r.allCards(), i):

@@ -3,14 +3,11 @@
 package fit
 
 import (
-	"cmp"
-	"fmt"
 	"regexp"
 	"slices"
 
 	"thimble/internal/backend"
 	"thimble/internal/gguf"
-	"thimble/internal/graph"
 	"thimble/internal/model"
 	"thimble/internal/plan"
 	"thimble/internal/quant"
@@ -33,8 +30,8 @@ type Size struct {
 // Open is a cache type that is left to be chosen. No cache has F32 values.
 const Open = quant.F32
 
-// SmallCache is the cache type that may be chosen in place of F16.
-const SmallCache = quant.Q8_0
+// smallCache is the cache type that may be chosen in place of F16.
+const smallCache = quant.Q8_0
 
 // Mode says how several cards share a model.
 type Mode string
@@ -89,12 +86,37 @@ type Choice struct {
 	Notes, Warnings []string
 }
 
-// Exact plans with a placement of the caller's own, and chooses nothing.
-func Exact(file *gguf.File, devices []backend.Description, size Size, placement *plan.Placement) (*Choice, error) {
+// Model is a file's graphs, and the size that they are to be fitted for.
+type Model struct {
+	// Its caches are F16 where the size leaves them open.
+	*model.Model
+	// OtherCaches are the types that may be chosen in place of that.
+	OtherCaches []quant.Type
+
+	file  *gguf.File
+	exact setting
+}
+
+// Build checks a file's header, before any device is opened for it.
+func Build(file *gguf.File, size Size) (*Model, error) {
 	s, err := newSetting(file, size)
 	if err != nil {
 		return nil, err
 	}
+	m := &Model{Model: s.model, file: file, exact: s}
+	if size.Model.KeyType == Open && size.Model.ValueType == Open {
+		m.OtherCaches = []quant.Type{smallCache}
+	}
+	return m, nil
+}
+
+// Exact plans with a placement of the caller's own, and chooses nothing.
+func Exact(file *gguf.File, devices []backend.Description, size Size, placement *plan.Placement) (*Choice, error) {
+	m, err := Build(file, size)
+	if err != nil {
+		return nil, err
+	}
+	s := m.exact
 	p, err := plan.New(&s.model.Model, devices, s.options(placement))
 	if err != nil {
 		return nil, err
@@ -103,12 +125,12 @@ func Exact(file *gguf.File, devices []backend.Description, size Size, placement 
 }
 
 // Choose plans a model for some cards, which may be none, and then the host.
-func Choose(file *gguf.File, devices []backend.Description, size Size, wishes Wishes) (*Choice, error) {
+func (m *Model) Choose(devices []backend.Description, wishes Wishes) (*Choice, error) {
 	r, err := newRig(devices, wishes)
 	if err != nil {
 		return nil, err
 	}
-	s, err := r.chooseSetting(file, size)
+	s, err := r.chooseSetting(m)
 	if err != nil {
 		return nil, err
 	}
@@ -117,51 +139,7 @@ func Choose(file *gguf.File, devices []backend.Description, size Size, wishes Wi
 		return nil, r.refuse(s, err)
 	}
 	choice := best.setting.choice(best.plan)
-	choice.Mode, choice.Used = best.mode, append(slices.Clone(best.cards), len(r.cards))
+	choice.Mode, choice.Used = best.mode, append(slices.Clone(best.cards), len(r.offered))
 	r.explain(choice, best)
 	return choice, nil
-}
-
-// setting is a Size with nothing left open, and its model.
-type setting struct {
-	Size
-	model *model.Model
-	// openRows says that Rows may still be lowered.
-	openRows bool
-	units    []unit
-}
-
-func newSetting(file *gguf.File, size Size) (setting, error) {
-	size.Model = size.Model.OrF16()
-	m, err := model.Build(file, size.Model)
-	if err != nil {
-		return setting{}, fmt.Errorf("%s: %w", file.Path, err)
-	}
-	return setting{Size: size, model: m, units: listUnits(m)}, nil
-}
-
-func (s setting) context() (perSlot, pages int) {
-	perSlot = min(cmp.Or(s.ContextPerSlot, s.Context, s.model.ContextLimit), s.model.ContextLimit)
-	pages = graph.PagesFor(cmp.Or(s.Context, perSlot))
-	if s.ContextPerSlot > 0 && (s.Context == 0 || s.Slots*s.ContextPerSlot <= s.Context) { // each slot's share is its own
-		pages = max(pages, s.Slots*graph.PagesFor(perSlot))
-	}
-	return perSlot, pages
-}
-
-func (s setting) options(placement *plan.Placement) plan.Options {
-	_, pages := s.context()
-	return plan.Options{MaxRows: max(s.Rows, s.Outputs), MaxOutputs: s.Outputs, Slots: s.Slots, Pages: pages, Placement: placement}
-}
-
-func (s setting) choice(p *plan.Plan) *Choice {
-	m := s.model
-	c := &Choice{Model: m, Plan: p, KeyType: s.Model.KeyType, ValueType: s.Model.ValueType, Notes: slices.Clone(m.Notes)}
-	c.ContextPerSlot, _ = s.context()
-	if asked := cmp.Or(s.ContextPerSlot, s.Context); asked > m.ContextLimit {
-		c.Warnings = append(c.Warnings, fmt.Sprintf(
-			"a request can hold only %d tokens, the model's limit, and not %d; to lift it add --rope-scaling yarn --rope-scale %.3f --yarn-orig-ctx %d",
-			m.ContextLimit, asked, float64(asked)/float64(m.TrainedContext)+0.0005, m.TrainedContext))
-	}
-	return c
 }

@@ -61,9 +61,17 @@ func desktop(w Wishes) Wishes {
 	return w
 }
 
+func fitted(file *gguf.File, devices []backend.Description, size Size, w Wishes) (*Choice, error) {
+	m, err := Build(file, size)
+	if err != nil {
+		return nil, err
+	}
+	return m.Choose(devices, w)
+}
+
 func choose(t *testing.T, file *gguf.File, devices []backend.Description, size Size, w Wishes) Report {
 	t.Helper()
-	c, err := Choose(file, devices, size, desktop(w))
+	c, err := fitted(file, devices, size, desktop(w))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -157,7 +165,7 @@ func TestFlagsKeepTheirMeaning(t *testing.T) {
 func TestARefusalNamesTheLargestSettingThatFits(t *testing.T) {
 	file := header(t, testmodel.Fifth("qwen35moe"))
 	devices, size, w := cards(5400), serving(262144, quant.F16), desktop(Wishes{GPULayers: new(99)})
-	_, err := Choose(file, devices, size, w)
+	_, err := fitted(file, devices, size, w)
 	advised := func(flag string) int {
 		_, after, _ := strings.Cut(fmt.Sprint(err, ","), flag+" ")
 		n, failure := strconv.Atoi(after[:max(0, strings.Index(after, ","))])
@@ -170,15 +178,15 @@ func TestARefusalNamesTheLargestSettingThatFits(t *testing.T) {
 		shorter, fewerExperts, fewerLayers := size, w, w
 		shorter.Context = advised("--ctx-size") + further*graph.PageTokens
 		fewerExperts.CPUExpertLayers, fewerLayers.GPULayers = new(advised("--n-cpu-moe")-further), new(advised("--gpu-layers")+further)
-		_, a := Choose(file, devices, shorter, w)
-		_, b := Choose(file, devices, size, fewerExperts)
-		_, c := Choose(file, devices, size, fewerLayers)
+		_, a := fitted(file, devices, shorter, w)
+		_, b := fitted(file, devices, size, fewerExperts)
+		_, c := fitted(file, devices, size, fewerLayers)
 		if fits := further == 0; (a == nil) != fits || (b == nil) != fits || (c == nil) != fits {
 			t.Errorf("%v; %d further: %v, %v, %v", err, further, a, b, c)
 		}
 	}
 	devices[1].Bytes = 1 << 20
-	if _, err := Choose(file, devices, size, Wishes{}); err == nil || !strings.Contains(err.Error(), "CPU needs") {
+	if _, err := fitted(file, devices, size, Wishes{}); err == nil || !strings.Contains(err.Error(), "CPU needs") {
 		t.Errorf("with too little RAM: %v", err)
 	}
 }
@@ -200,7 +208,7 @@ func TestRandomRigs(t *testing.T) {
 			added := card(i, rapid.IntRange(420, 1800).Draw(t, "MiB"), rapid.Float64Range(50, 1000).Draw(t, "bandwidth"), rapid.Float64Range(0.5, 25).Draw(t, "link"))
 			added.PeerGroup = rapid.IntRange(0, 1).Draw(t, "peers")
 			devices = append(devices, added)
-			c, err := Choose(file, append(slices.Clone(devices), cpu.Imagine(4)), size, Wishes{})
+			c, err := fitted(file, append(slices.Clone(devices), cpu.Imagine(4)), size, Wishes{})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -213,7 +221,7 @@ func TestRandomRigs(t *testing.T) {
 				before = speed
 			}
 		}
-		c, err := Choose(file, append(devices, cpu.Imagine(4)), size, Wishes{Mode: rapid.SampledFrom([]Mode{Single, Layers, Graph}).Draw(t, "mode")})
+		c, err := fitted(file, append(devices, cpu.Imagine(4)), size, Wishes{Mode: rapid.SampledFrom([]Mode{Single, Layers, Graph}).Draw(t, "mode")})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -248,6 +256,28 @@ func checkPlan(t *rapid.T, c *Choice) {
 			} else if i := slices.IndexFunc(plan.WeightsOf(n.Op), func(w *graph.Weight) bool { return held[w] < w.Bytes() }); !routed && i >= 0 {
 				t.Fatalf("%s has no home", plan.WeightsOf(n.Op)[i].Name)
 			}
+		}
+	}
+}
+
+// Gemma 4 has tensors that belong to no layer and are not the output's.
+func TestTheOutputIsTheLastNormAndMatrix(t *testing.T) {
+	oneLayer := testmodel.Tiny("gemma4")
+	oneLayer.Layers, oneLayer.Period, oneLayer.SharedKV = 1, 1, 0
+	for want, shape := range map[string]testmodel.Shape{
+		"[output_norm.weight token_embd.weight]":                    oneLayer,
+		"[output_norm.weight output.weight output.weight (coarse)]": testmodel.Tiny("qwen35moe"),
+	} {
+		m, err := Build(header(t, shape), serving(128, Open))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var names []string
+		for _, w := range m.exact.units[len(m.exact.units)-1].weights {
+			names = append(names, w.Name)
+		}
+		if fmt.Sprint(names) != want {
+			t.Errorf("the output of %s has %q", shape.Arch, names)
 		}
 	}
 }

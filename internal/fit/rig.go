@@ -14,10 +14,10 @@ import (
 // rig is the devices on offer, and the wishes about them.
 type rig struct {
 	Wishes
-	// cards have their head-room taken off, and free gives their memory with it.
-	cards []backend.Description
-	free  []int
-	host  backend.Description
+	// The cards on offer have their head-room taken off, and free gives their memory with it.
+	offered []backend.Description
+	free    []int
+	host    backend.Description
 }
 
 func newRig(devices []backend.Description, w Wishes) (*rig, error) {
@@ -25,10 +25,10 @@ func newRig(devices []backend.Description, w Wishes) (*rig, error) {
 	if last < 0 || !devices[last].Host {
 		return nil, errors.New("the host must be the last of the devices")
 	}
-	r := &rig{Wishes: w, cards: slices.Clone(devices[:last]), host: devices[last]}
+	r := &rig{Wishes: w, offered: slices.Clone(devices[:last]), host: devices[last]}
 	names := []string{r.host.Name}
-	for i := range r.cards {
-		card := &r.cards[i]
+	for i := range r.offered {
+		card := &r.offered[i]
 		if r.free, names = append(r.free, card.Bytes), append(names, card.Name); len(w.MarginMiB) > 0 {
 			card.Bytes = max(1, card.Bytes-w.MarginMiB[min(i, len(w.MarginMiB)-1)]<<20)
 		}
@@ -37,16 +37,16 @@ func newRig(devices []backend.Description, w Wishes) (*rig, error) {
 		if !slices.Contains(names, o.Device) {
 			return nil, fmt.Errorf("--override-tensor names %s, and the devices are %s", o.Device, strings.Join(names, ", "))
 		}
-		if r.Mode == Single && len(r.cards) > 0 && o.Device != r.host.Name && o.Device != names[1+min(*cmp.Or(w.MainCard, new(0)), len(r.cards)-1)] {
+		if r.Mode == Single && len(r.offered) > 0 && o.Device != r.host.Name && o.Device != names[1+min(*cmp.Or(w.MainCard, new(0)), len(r.offered)-1)] {
 			return nil, fmt.Errorf("--override-tensor names %s, and --split-mode none uses only --main-gpu; leave one out", o.Device)
 		}
 	}
 	switch {
-	case len(r.cards) == 0:
-	case w.MainCard != nil && *w.MainCard >= len(r.cards):
-		return nil, fmt.Errorf("--main-gpu is %d, and the cards count from 0 to %d", *w.MainCard, len(r.cards)-1)
-	case len(w.Shares) > len(r.cards) && slices.Max(w.Shares[len(r.cards):]) > 0:
-		return nil, fmt.Errorf("--tensor-split has %d shares, and there are %d cards; see --list-devices", len(w.Shares), len(r.cards))
+	case len(r.offered) == 0:
+	case w.MainCard != nil && *w.MainCard >= len(r.offered):
+		return nil, fmt.Errorf("--main-gpu is %d, and the cards count from 0 to %d", *w.MainCard, len(r.offered)-1)
+	case len(w.Shares) > len(r.offered) && slices.Max(w.Shares[len(r.offered):]) > 0:
+		return nil, fmt.Errorf("--tensor-split has %d shares, and there are %d cards; see --list-devices", len(w.Shares), len(r.offered))
 	}
 	return r, nil
 }
@@ -67,7 +67,7 @@ func (r *rig) override(w *graph.Weight) (device string, matched bool) {
 }
 
 func (r *rig) allCards() (cards []int) {
-	for i := range r.cards {
+	for i := range r.offered {
 		if len(r.Shares) == 0 || i < len(r.Shares) && r.Shares[i] > 0 || r.overridden(i) {
 			cards = append(cards, i)
 		}
@@ -76,5 +76,5 @@ func (r *rig) allCards() (cards []int) {
 }
 
 func (r *rig) overridden(card int) bool {
-	return slices.ContainsFunc(r.Overrides, func(o Override) bool { return o.Device == r.cards[card].Name })
+	return slices.ContainsFunc(r.Overrides, func(o Override) bool { return o.Device == r.offered[card].Name })
 }

@@ -24,7 +24,7 @@ type candidate struct {
 
 // fullest is the candidate that can hold the most, among those that the flags allow.
 func (r *rig) fullest() candidate {
-	if r.Mode == Single || r.Mode == Graph || len(r.cards) == 0 {
+	if r.Mode == Single || r.Mode == Graph || len(r.offered) == 0 {
 		allowed := r.candidates()
 		return allowed[len(allowed)-1]
 	}
@@ -40,14 +40,14 @@ func (r *rig) fastestFirst(cards []int) []int {
 		return 0
 	}
 	slices.SortStableFunc(cards, func(a, b int) int {
-		return cmp.Or(isMain(b)-isMain(a), cmp.Compare(r.cards[b].Bandwidth, r.cards[a].Bandwidth), cmp.Compare(r.cards[b].Bytes, r.cards[a].Bytes))
+		return cmp.Or(isMain(b)-isMain(a), cmp.Compare(r.offered[b].Bandwidth, r.offered[a].Bandwidth), cmp.Compare(r.offered[b].Bytes, r.offered[a].Bytes))
 	})
 	return cards
 }
 
 // candidates come with the simplest first, which so wins a tie.
 func (r *rig) candidates() (all []candidate) {
-	if len(r.cards) == 0 {
+	if len(r.offered) == 0 {
 		return []candidate{{mode: Single}}
 	}
 	if r.Mode == Single {
@@ -96,7 +96,7 @@ func (r *rig) subsets() (subsets [][]int) {
 
 // choosePlacement gives the fastest arrangement, or the error of the last candidate that cannot be arranged.
 func (r *rig) choosePlacement(s setting) (best *arrangement, err error) {
-	speeds := make([]float64, len(r.cards))
+	speeds := make([]float64, len(r.offered))
 	for _, c := range r.candidates() {
 		if c.mode == Hub && !slices.ContainsFunc(s.units, func(u unit) bool { return u.experts != nil }) {
 			continue

@@ -1,8 +1,6 @@
 package fit
 
 import (
-	"strings"
-
 	"thimble/internal/graph"
 	"thimble/internal/model"
 	"thimble/internal/plan"
@@ -29,7 +27,7 @@ func listUnits(m *model.Model) []unit {
 			case *graph.Experts:
 				units[n.Layer].experts = op
 			default:
-				if weights := plan.WeightsOf(op); n.Layer >= head.Layer && len(weights) > 0 && (n.Out == g.Logits || !strings.HasPrefix(weights[0].Name, "blk.")) {
+				if n.Output {
 					output.add(n.Op, seen)
 				} else {
 					units[max(n.Layer, 0)].add(n.Op, seen)

@@ -4,7 +4,7 @@ package gguf
 import (
 	"errors"
 	"fmt"
-	"os"
+	"hash"
 
 	"thimble/internal/quant"
 )
@@ -29,12 +29,11 @@ func (t *Tensor) Values() int {
 // Bytes is the size of the tensor's data, whether or not it is loaded.
 func (t *Tensor) Bytes() int { return t.Type.Bytes(t.Values()) }
 
-// Options say how Open loads a file.
+// Options say how a file is loaded.
 type Options struct {
-	Mode      LoadMode
-	Lock      bool // keep the weights from being swapped out, whatever the mode
-	Overrides []Override
-	Progress  func(done, total int64) // in bytes; calls do not overlap
+	Mode     LoadMode
+	Lock     bool                    // keep the weights from being swapped out, whatever the mode
+	Progress func(done, total int64) // in bytes; calls do not overlap
 }
 
 // File is a model: one GGUF file, or all the parts of a split one.
@@ -46,35 +45,32 @@ type File struct {
 	byName         map[string]*Tensor
 	parts          []*part
 	mapped, locked bool
-	remote         bool
-	fingerprint    [32]byte
+	fingerprint    hash.Hash
 }
 
-// Open reads a model's header and makes its tensors' data available. Any part's path opens a split model.
-func Open(path string, options Options) (*File, error) {
-	f, err := openParts(path, options.Overrides, openPart)
+// ReadHeader reads and checks a model's header, and leaves every tensor's Data nil. Any part's path opens a split model.
+func ReadHeader(path string, overrides ...Override) (*File, error) {
+	return readHeaders(path, overrides, readPart)
+}
+
+// Load makes the tensors' data available. Only after it has succeeded does the file need Close.
+func (f *File) Load(options Options) error {
+	if err := f.load(options); err != nil {
+		return errors.Join(err, f.Close())
+	}
+	return nil
+}
+
+// Open is ReadHeader and Load.
+func Open(path string, options Options, overrides ...Override) (*File, error) {
+	f, err := ReadHeader(path, overrides...)
+	if err == nil {
+		err = f.Load(options)
+	}
 	if err != nil {
 		return nil, err
-	}
-	defer f.closeDescriptors()
-	if err = f.load(options); err == nil {
-		err = f.takeFingerprint(true)
-	}
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
-}
-
-// ReadHeader checks a model as Open does, but leaves every tensor's Data nil. The result needs no Close,
-// and its Fingerprint covers the header alone.
-func ReadHeader(path string, overrides ...Override) (*File, error) {
-	f, err := openParts(path, overrides, openPart)
-	if err != nil {
-		return nil, err
-	}
-	defer f.closeDescriptors()
-	return f, f.takeFingerprint(false)
 }
 
 // Tensor returns the tensor of that name, or nil.
@@ -84,10 +80,10 @@ func (f *File) Tensor(name string) *Tensor { return f.byName[name] }
 func (f *File) ReadTensor(t *Tensor) ([]byte, error) {
 	for _, p := range f.parts {
 		for _, placed := range p.tensors {
-			if placed.Name != t.Name || t.Data != nil || f.remote {
+			if placed.Name != t.Name || t.Data != nil || p.info == nil {
 				continue
 			}
-			file, err := os.Open(p.path)
+			file, err := p.open()
 			if err != nil {
 				return nil, err
 			}
@@ -112,9 +108,9 @@ func (f *File) Size() int64 {
 // offheap memory, which its user may rewrite or discard.
 func (f *File) Mapped() bool { return f.mapped }
 
-// Fingerprint tells models apart. It covers the metadata with its overrides, the tensors' shapes, and
-// samples of every tensor and every expert, as they were when the file was opened.
-func (f *File) Fingerprint() [32]byte { return f.fingerprint }
+// Fingerprint tells models apart. It covers the metadata with its overrides, the tensors' shapes and,
+// once it is loaded, samples of every tensor and every expert.
+func (f *File) Fingerprint() [32]byte { return [32]byte(f.fingerprint.Sum(nil)) }
 
 // Close frees the tensors' data. Closing twice is harmless.
 func (f *File) Close() error {

@@ -2,12 +2,14 @@ package gguf
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"thimble/internal/quant"
 )
@@ -25,9 +27,9 @@ func write(t *testing.T, path string, meta Meta, tensors ...*Tensor) []byte {
 	return data
 }
 
-func open(t *testing.T, path string, options Options) *File {
+func open(t *testing.T, path string, options Options, overrides ...Override) *File {
 	t.Helper()
-	f, err := Open(path, options)
+	f, err := Open(path, options, overrides...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,11 +92,11 @@ func TestOverridesChangeTheFingerprint(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.gguf")
 	write(t, path, Meta{"n": uint32(1), "s": "x", "f": float32(1)}, tensor("a", 1))
 	overrides, err := ParseOverrides("n=int:400000, s=str:a,b,f=int:2")
-	f := open(t, path, Options{Overrides: overrides})
+	f := open(t, path, Options{}, overrides...)
 	if want := (Meta{"n": int64(400000), "s": "a,b", "f": 2.0}); err != nil || !reflect.DeepEqual(f.Meta, want) || f.Fingerprint() == open(t, path, Options{}).Fingerprint() {
 		t.Errorf("got %v and %v", f.Meta, err)
 	}
-	if _, err := Open(path, Options{Overrides: []Override{{"n", "text"}}}); err == nil {
+	if _, err := Open(path, Options{}, Override{"n", "text"}); err == nil {
 		t.Error("a number was overridden with text")
 	}
 }
@@ -103,6 +105,34 @@ func TestAModelLargerThanRAMIsMappedAndLeftOnDisk(t *testing.T) {
 	for mode := LoadAuto; mode <= LoadDirect; mode++ {
 		if s := chooseStrategy(Options{Mode: mode, Lock: true}, 30<<30, 24<<30, 20<<30); s != (strategy{mapped: true}) {
 			t.Errorf("%v gives %+v", mode, s)
+		}
+	}
+}
+
+// Saved conversations are found by the fingerprint, so it is a stored format.
+func TestTheFingerprintIsTheSameInEveryMode(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "m.gguf")
+	write(t, path, Meta{"n": uint32(1)}, tensor("a", 3), tensor("b", 900))
+	for mode := LoadAuto; mode <= LoadDirect; mode++ {
+		if got := fmt.Sprintf("%.8x", open(t, path, Options{Mode: mode}).Fingerprint()); got != "9ae666a005b8dceb" {
+			t.Errorf("%v gives %s", mode, got)
+		}
+	}
+}
+
+func TestAFileThatChangesAfterItsHeaderIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "m.gguf")
+	for name, change := range map[string]func() error{
+		"grown":     func() error { return WriteFile(path, Meta{}, []*Tensor{tensor("a", 9)}) },
+		"rewritten": func() error { return os.Chtimes(path, time.Time{}, time.Now().Add(time.Hour)) },
+	} {
+		write(t, path, Meta{}, tensor("a", 3))
+		f, err := ReadHeader(path)
+		if err = errors.Join(err, change()); err != nil {
+			t.Fatal(err)
+		}
+		if err := f.Load(Options{}); err == nil || !strings.Contains(err.Error(), "changed while it was loading") {
+			t.Errorf("a file that was %s gives %v", name, err)
 		}
 	}
 }

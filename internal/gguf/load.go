@@ -1,8 +1,10 @@
 package gguf
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"log/slog"
 	"os"
@@ -27,7 +29,7 @@ func chooseStrategy(options Options, size, total, available int) strategy {
 	fits := total == 0 || size <= available
 	mode := options.Mode
 	if mode == LoadAuto {
-		mode = autoMode(fits)
+		mode = LoadMmap
 	}
 	s := strategy{
 		mapped: mode == LoadMmap || mode == LoadMmapMlock,
@@ -63,13 +65,7 @@ func (f *File) load(options Options) error {
 		}
 	}
 	for _, p := range f.parts {
-		var err error
-		if s.mapped {
-			err = p.mapIn(s.touch, advance)
-		} else {
-			err = p.readIn(s.direct, advance)
-		}
-		if err != nil {
+		if err := p.load(s, advance, f.fingerprint); err != nil {
 			return fmt.Errorf("loading %s: %w", p.path, err)
 		}
 		for _, t := range p.tensors {
@@ -86,8 +82,26 @@ func (f *File) load(options Options) error {
 	return nil
 }
 
-func (p *part) mapIn(touch bool, advance func(int)) error {
-	memory, err := mapFile(p.file, p.size)
+func (p *part) load(s strategy, advance func(int), fingerprint hash.Hash) error {
+	file, err := p.open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if s.mapped {
+		if err := p.mapIn(file, s.touch, advance); err != nil {
+			return err
+		}
+		return p.sample(fingerprint, file) // a fault in the mapping would read megabytes for each sample
+	}
+	if err := p.readIn(file, s.direct, advance); err != nil {
+		return err
+	}
+	return p.sample(fingerprint, bytes.NewReader(p.memory))
+}
+
+func (p *part) mapIn(file *os.File, touch bool, advance func(int)) error {
+	memory, err := mapFile(file, p.size)
 	if err != nil {
 		return fmt.Errorf("cannot map it (%w); try --load-mode none", err)
 	}
@@ -111,14 +125,13 @@ func touchPages(memory []byte) error {
 	})
 }
 
-func (p *part) readIn(direct bool, advance func(int)) error {
+func (p *part) readIn(source *os.File, direct bool, advance func(int)) error {
 	memory, err := offheap.Reserve(round.Up(p.size, sectorBytes))
 	if err != nil {
 		return err
 	}
 	p.memory, p.free = memory, offheap.Release
 	offheap.PreferHugePages(memory)
-	source := p.file
 	if direct {
 		if uncached, err := openUncached(p.path, memory[:sectorBytes]); err != nil {
 			slog.Warn("direct I/O is not available for this file, so it is read through the file cache", "error", err)

@@ -36,6 +36,3 @@ func ParseLoadMode(name string) (LoadMode, error) {
 	}
 	return LoadMode(i), nil
 }
-
-// autoMode is what `auto` stands for, given whether the model fits in the RAM that is free.
-func autoMode(_ bool) LoadMode { return LoadMmap }

@@ -13,29 +13,27 @@ type part struct {
 	header
 	path   string
 	size   int
-	file   *os.File // open only while loading; nil for a Source, and safe to close even so
-	memory []byte   // the file's bytes, at their own offsets
+	info   fs.FileInfo // as of reading the header; nil for a Source
+	memory []byte      // the file's bytes, at their own offsets
 	free   func([]byte) error
 }
 
 var partSuffix = regexp.MustCompile(`-\d{5}-of-\d{5}(\.(?i:gguf))$`)
 
-// openParts reads the headers of all of a model's files, and leaves the files open.
-func openParts(path string, overrides []Override, open func(path string) (*part, error)) (*File, error) {
+// readHeaders joins the headers of all of a model's files.
+func readHeaders(path string, overrides []Override, read func(path string) (*part, error)) (*File, error) {
 	f := &File{byName: map[string]*Tensor{}}
-	err := f.readParts(path, open)
-	if err == nil {
-		err = f.Meta.apply(overrides)
-	}
-	if err != nil {
-		f.closeDescriptors()
+	if err := f.readParts(path, read); err != nil {
 		return nil, err
 	}
-	return f, nil
+	if err := f.Meta.apply(overrides); err != nil {
+		return nil, err
+	}
+	return f, f.startFingerprint()
 }
 
-func (f *File) readParts(path string, open func(path string) (*part, error)) error {
-	given, err := open(path)
+func (f *File) readParts(path string, read func(path string) (*part, error)) error {
+	given, err := read(path)
 	if err != nil {
 		return err
 	}
@@ -43,7 +41,6 @@ func (f *File) readParts(path string, open func(path string) (*part, error)) err
 	if count <= 1 {
 		return f.add(given)
 	}
-	given.file.Close()
 	if count > maxParts {
 		return fmt.Errorf("%s: it claims %d parts, and the limit is %d", path, count, maxParts)
 	}
@@ -52,9 +49,11 @@ func (f *File) readParts(path string, open func(path string) (*part, error)) err
 			path, count, count)
 	}
 	for i := range count {
-		p, err := open(partSuffix.ReplaceAllString(path, fmt.Sprintf("-%05d-of-%05d$1", i+1, count)))
-		if err != nil {
-			return fmt.Errorf("part %d of %d: %w", i+1, count, err)
+		p := given
+		if name := partSuffix.ReplaceAllString(path, fmt.Sprintf("-%05d-of-%05d$1", i+1, count)); name != path {
+			if p, err = read(name); err != nil {
+				return fmt.Errorf("part %d of %d: %w", i+1, count, err)
+			}
 		}
 		if err := f.add(p); err != nil {
 			return err
@@ -88,7 +87,7 @@ func (f *File) add(p *part) error {
 	return nil
 }
 
-func openPart(path string) (*part, error) {
+func readPart(path string) (*part, error) {
 	info, err := os.Stat(path) // before opening, which would block on a pipe
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -100,19 +99,25 @@ func openPart(path string) (*part, error) {
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s is not a plain file; name a .gguf file", path)
 	}
-	p := &part{path: path, size: int(info.Size())}
-	if p.file, err = os.Open(path); err != nil {
+	p := &part{path: path, size: int(info.Size()), info: info}
+	file, err := os.Open(path)
+	if err != nil {
 		return nil, err
 	}
-	if p.header, err = parseHeader(p.file, p.size); err != nil {
-		p.file.Close()
+	defer file.Close()
+	if p.header, err = parseHeader(file, p.size); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return p, nil
 }
 
-func (f *File) closeDescriptors() {
-	for _, p := range f.parts {
-		p.file.Close()
+// open refuses a file that the header may no longer describe.
+func (p *part) open() (*os.File, error) {
+	if p.info == nil {
+		return nil, errors.New("only its header was fetched")
 	}
+	if now, err := os.Stat(p.path); err == nil && (now.Size() != p.info.Size() || !now.ModTime().Equal(p.info.ModTime()) || !os.SameFile(now, p.info)) {
+		return nil, errors.New("it changed while it was loading; start again")
+	}
+	return os.Open(p.path)
 }

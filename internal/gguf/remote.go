@@ -10,7 +10,7 @@ type Source func(name string) (io.Reader, int64, error)
 
 // ReadHeaderFrom is ReadHeader for files that are not on this machine. It reads 64 KiB past each part's header at most.
 func ReadHeaderFrom(source Source, name string, overrides ...Override) (*File, error) {
-	f, err := openParts(name, overrides, func(name string) (*part, error) {
+	return readHeaders(name, overrides, func(name string) (*part, error) {
 		in, size, err := source(name)
 		p := &part{path: name, size: int(size)}
 		if err == nil {
@@ -21,9 +21,4 @@ func ReadHeaderFrom(source Source, name string, overrides ...Override) (*File, e
 		}
 		return p, nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	f.remote = true
-	return f, f.takeFingerprint(false)
 }

@@ -50,6 +50,8 @@ type Node struct {
 	In    []Value
 	Out   Value // None for StoreKV
 	Layer int   // what the planner places; the embedding is -1, and the head follows the last layer
+	// Output marks the nodes that follow all layers: the trunk's final norm, and whatever gives logits.
+	Output bool
 }
 
 // ColumnMultiple divides the column count of every matrix, and the size of every head.

@@ -50,13 +50,10 @@ func (r *resolver) header(ctx context.Context, overrides []gguf.Override) (*gguf
 	} else if len(choice.parts) == 0 {
 		return nil, unconverted
 	}
-	parts := map[string]*remoteFile{} // the first is read twice
 	return gguf.ReadHeaderFrom(func(name string) (io.Reader, int64, error) {
 		b, err := r.identify(ctx, rev, name)
-		if parts[name] == nil {
-			parts[name] = &remoteFile{ctx: ctx, client: r.client, address: r.client.fileAddress(rev.commit, name), size: b.size}
-		}
-		return io.NewSectionReader(parts[name], 0, b.size), b.size, err
+		file := &remoteFile{ctx: ctx, client: r.client, address: r.client.fileAddress(rev.commit, name), size: b.size}
+		return io.NewSectionReader(file, 0, b.size), b.size, err
 	}, choice.parts[0], overrides...)
 }
 

@@ -2,7 +2,6 @@ package instance
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -10,7 +9,6 @@ import (
 	"thimble/internal/backend/cpu"
 	"thimble/internal/config"
 	"thimble/internal/fit"
-	"thimble/internal/gguf"
 	"thimble/internal/hardware"
 )
 
@@ -30,23 +28,15 @@ type Survey struct {
 
 // Footprint downloads, checks and plans a model, and loads nothing.
 func (s *Survey) Footprint(ctx context.Context, c config.Config) (Footprint, error) {
-	path, err := Locate(ctx, c.Model)
+	header, built, _, err := inspect(ctx, c.Model, ServingSize(c))
 	if err != nil {
 		return Footprint{}, err
-	}
-	header, err := gguf.ReadHeader(path, c.Model.File.Overrides...)
-	if err != nil {
-		return Footprint{}, err
-	}
-	size := ServingSize(c).For(c.Model)
-	if _, _, err := inspect(header, size.Model); err != nil {
-		return Footprint{}, fmt.Errorf("%s: %w", header.Path, err)
 	}
 	cards, err := s.describe(ctx, c.Model.Devices)
 	if err != nil {
 		return Footprint{}, err
 	}
-	choice, err := fit.Choose(header, append(cards, cpu.Imagine(c.Model.Threads)), size, c.Model.Devices.Wishes)
+	choice, err := built.Choose(append(cards, cpu.Imagine(c.Model.Threads)), c.Model.Devices.Wishes)
 	if err != nil {
 		return Footprint{}, err
 	}

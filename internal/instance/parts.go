@@ -16,10 +16,8 @@ import (
 	"thimble/internal/hardware"
 	"thimble/internal/hub"
 	"thimble/internal/load"
-	"thimble/internal/model"
 	"thimble/internal/offheap"
 	"thimble/internal/progress"
-	"thimble/internal/quant"
 	"thimble/internal/run"
 	"thimble/internal/tokenizer"
 )
@@ -56,41 +54,33 @@ func hubOptions(m config.Model) hub.Options {
 // Header reads the header of the model that the flags name, and downloads no weights.
 func Header(ctx context.Context, m config.Model) (*gguf.File, error) {
 	if m.Repo != "" {
-		return hub.Header(ctx, m.Repo, hubOptions(m), m.File.Overrides...)
+		return hub.Header(ctx, m.Repo, hubOptions(m), m.Overrides...)
 	}
 	path, err := Locate(ctx, m)
 	if err != nil {
 		return nil, err
 	}
-	return gguf.ReadHeader(path, m.File.Overrides...)
+	return gguf.ReadHeader(path, m.Overrides...)
 }
 
 // Load checks and plans a model's header before it reads the weights, so that a file that cannot run fails at once.
 func Load(ctx context.Context, m config.Model, size Size) (_ *Parts, err error) {
-	path, err := Locate(ctx, m)
+	header, built, vocabulary, err := inspect(ctx, m, size)
 	if err != nil {
 		return nil, err
 	}
-	header, err := gguf.ReadHeader(path, m.File.Overrides...)
-	if err != nil {
+	p := &Parts{Vocabulary: vocabulary}
+	if p.cards, err = OpenCards(ctx, m.Devices, doctor.NeedsOf(&built.Model.Model, built.OtherCaches...)); err != nil {
 		return nil, err
 	}
-	p := &Parts{}
-	var needs doctor.Needs
-	if p.Vocabulary, needs, err = inspect(header, size.For(m).Model); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	if p.cards, err = OpenCards(ctx, m.Devices, needs); err != nil {
-		return nil, err
-	}
-	if err := p.place(ctx, header, m, size); err != nil {
+	if err := p.place(ctx, header, built, m); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	return p, nil
 }
 
-func (p *Parts) place(ctx context.Context, header *gguf.File, m config.Model, size Size) error {
-	choice, err := fit.Choose(header, Describe(p.cards, cpu.Imagine(m.Threads)), size.For(m), m.Devices.Wishes)
+func (p *Parts) place(ctx context.Context, header *gguf.File, built *fit.Model, m config.Model) error {
+	choice, err := built.Choose(Describe(p.cards, cpu.Imagine(m.Threads)), m.Devices.Wishes)
 	if err != nil {
 		return err
 	}
@@ -109,11 +99,11 @@ func (p *Parts) place(ctx context.Context, header *gguf.File, m config.Model, si
 			report(done, total)
 		}
 	}
-	p.File, err = gguf.Open(header.Path, m.File)
+	err = header.Load(m.File)
 	if reading.done(); err != nil {
 		return err
 	}
-	p.CPU = cpu.New(cpu.Options{Threads: m.Threads, BatchThreads: m.BatchThreads, Moved: p.File.Forget})
+	p.File, p.CPU = header, cpu.New(cpu.Options{Threads: m.Threads, BatchThreads: m.BatchThreads, Moved: header.Forget})
 	devices, err := p.keepUsed(choice)
 	if err != nil {
 		return err
@@ -150,22 +140,26 @@ func (p *Parts) forgetUnused() {
 	}
 }
 
-// inspect reads a model's vocabulary, and finds what it needs of a card.
-func inspect(header *gguf.File, options model.Options) (vocabulary *tokenizer.Tokenizer, needs doctor.Needs, err error) {
-	var otherCaches []quant.Type
-	if options.KeyType == fit.Open && options.ValueType == fit.Open {
-		otherCaches = append(otherCaches, fit.SmallCache)
-	}
-	options = options.OrF16()
-	built, err := model.Build(header, options)
+// inspect downloads a model if need be, and checks its header, graphs and vocabulary.
+func inspect(ctx context.Context, m config.Model, size Size) (header *gguf.File, built *fit.Model, vocabulary *tokenizer.Tokenizer, err error) {
+	path, err := Locate(ctx, m)
 	if err != nil {
-		return nil, needs, err
+		return nil, nil, nil, err
+	}
+	if header, err = gguf.ReadHeader(path, m.Overrides...); err != nil {
+		return nil, nil, nil, err
+	}
+	if built, err = fit.Build(header, size.For(m)); err != nil {
+		return nil, nil, nil, err
 	}
 	vocabulary, err = tokenizer.New(header.Meta)
 	if logits := built.Trunk.Shapes[built.Trunk.Logits].Width; err == nil && vocabulary.Size() != logits {
-		return nil, needs, fmt.Errorf("the vocabulary has %d tokens and the embedding %d; convert the model again", vocabulary.Size(), logits)
+		err = fmt.Errorf("the vocabulary has %d tokens and the embedding %d; convert the model again", vocabulary.Size(), logits)
 	}
-	return vocabulary, doctor.NeedsOf(&built.Model, otherCaches...), err
+	if err != nil {
+		return nil, nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return header, built, vocabulary, nil
 }
 
 // lateBar shows the progress of work that turns out to be long.

@@ -27,7 +27,7 @@ type Loaded struct {
 	weights *weights
 }
 
-// New allocates a choice that was made for the file's header, on the devices of its plan.
+// New allocates a choice that was made for the file, which is loaded by now, on the devices of its plan.
 // The caller closes the file and the devices, after the result.
 func New(file *gguf.File, choice *fit.Choice, devices []backend.Device, options run.Options) (_ *Loaded, err error) {
 	l := &Loaded{Choice: choice, Identity: identity(file, choice.Model), weights: &weights{file: file, made: map[*graph.Weight][]byte{}}}

@@ -3,7 +3,6 @@ package load
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 
@@ -23,11 +22,7 @@ func (s *weights) ReadOnly() bool { return s.file.Mapped() }
 
 func (s *weights) Bytes(w *graph.Weight) ([]byte, error) {
 	if w.Source == nil {
-		t := s.file.Tensor(w.Name)
-		if t == nil {
-			return nil, fmt.Errorf("%s changed while it was loading; start again", s.file.Path)
-		}
-		return t.Data, nil
+		return s.file.Tensor(w.Name).Data, nil
 	}
 	if s.made[w] != nil {
 		return s.made[w], nil

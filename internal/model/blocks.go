@@ -17,6 +17,7 @@ func (n *network) trunk(keepHidden bool, layer func(*builder, graph.Value) graph
 		b.layer, b.narrowing = i, i >= n.layers-1-n.stateless && !keepHidden
 		x = layer(b, x)
 	}
+	b.past = true
 	x = b.norm(x, "output_norm.weight", n.width)
 	if keepHidden {
 		b.graph.Hidden = x

@@ -14,6 +14,8 @@ type builder struct {
 	layer int
 	// narrowing says that only the output rows of this layer matter, once it has stored its state.
 	narrowing bool
+	// past says that the layers are done, so that further nodes are the output's.
+	past bool
 }
 
 func newBuilder(n *network, layer int) *builder {
@@ -31,7 +33,7 @@ func (b *builder) value(shape graph.Shape) graph.Value {
 }
 
 func (b *builder) node(op graph.Op, out graph.Value, in ...graph.Value) graph.Value {
-	b.graph.Nodes = append(b.graph.Nodes, graph.Node{Op: op, In: in, Out: out, Layer: b.layer})
+	b.graph.Nodes = append(b.graph.Nodes, graph.Node{Op: op, In: in, Out: out, Layer: b.layer, Output: b.past})
 	return out
 }
 

@@ -72,6 +72,7 @@ func (n *network) draftHead() *graph.Graph {
 		coarse := &graph.Weight{Name: exact.Name + " (coarse)", Type: coarseType, Cols: n.width, Rows: n.vocabulary, Slabs: 1, Source: exact}
 		head = &graph.Shortlist{Coarse: coarse, Exact: exact, Keep: shortlistSize}
 	}
+	b.past = true
 	b.graph.Logits = b.apply(head, n.vocabulary, b.graph.Hidden)
 	return b.graph
 }

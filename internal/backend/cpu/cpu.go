@@ -76,8 +76,12 @@ func Imagine(threads int) backend.Description {
 	if threads <= 0 {
 		threads = defaultThreads()
 	}
+	model := fmt.Sprint(threads, " threads")
+	if threads == 1 {
+		model = "1 thread"
+	}
 	return backend.Description{
-		Name: "CPU", Model: fmt.Sprint(threads, " threads"), Host: true,
+		Name: "CPU", Model: model, Host: true,
 		Bandwidth: min(float64(threads)*threadBandwidth, bandwidth), Compute: float64(threads) * threadCompute,
 	}
 }

@@ -36,7 +36,9 @@ func BenchmarkStepOfTheRealShape(b *testing.B) {
 	host := cpu.New(cpu.Options{})
 	defer host.Close()
 	size := fit.Size{Model: model.Options{KeyType: quant.Q8_0, ValueType: quant.Q8_0, Draft: true}, Context: 131072, Slots: 4, Outputs: 32}
-	choice, err := fit.Choose(file, []backend.Description{card.Describe(), host.Describe()}, size, fit.Wishes{MarginMiB: []int{1024}, ExpertCacheMiB: new(64)})
+	built, err := fit.Build(file, size)
+	succeed(b, err)
+	choice, err := built.Choose([]backend.Description{card.Describe(), host.Describe()}, fit.Wishes{MarginMiB: []int{1024}, ExpertCacheMiB: new(64)})
 	succeed(b, err)
 	r, err := load.New(file, choice, []backend.Device{card, host}, run.Options{})
 	succeed(b, err)
