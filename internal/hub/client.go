@@ -140,6 +140,20 @@ func (c *client) send(ctx context.Context, method string, u *url.URL, span strin
 	return reply, nil
 }
 
+var errEndedEarly error = transient{error: errors.New("the reply ended early")}
+
+// checkRange refuses a reply that is neither a file from an offset on nor, where the server ignored Range, all of it.
+func checkRange(reply *http.Response, from, size int64) (ranged bool, err error) {
+	host, span := reply.Request.URL.Host, reply.Header.Get("Content-Range")
+	switch ranged = reply.StatusCode == http.StatusPartialContent; {
+	case ranged && !strings.HasPrefix(span, fmt.Sprintf("bytes %d-", from)):
+		err = transient{error: fmt.Errorf("%s sent the range %q, which was not asked for", host, span)}
+	case !ranged && reply.ContentLength >= 0 && reply.ContentLength != size:
+		err = fmt.Errorf("%s sent %d bytes for a file of %d; check HF_ENDPOINT and any proxy", host, reply.ContentLength, size)
+	}
+	return ranged, err
+}
+
 func (c *client) unreachable(err, cause error) error {
 	host := c.endpoint.Host
 	if failed, ok := errors.AsType[*url.Error](err); ok {

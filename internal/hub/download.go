@@ -13,7 +13,6 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"strings"
 
 	"thimble/internal/progress"
 )
@@ -217,7 +216,7 @@ func (d *download) receive(ctx context.Context, bar *progress.Bar) error {
 		switch {
 		case err == nil || d.have == d.blob.size:
 		case errors.Is(err, io.EOF):
-			return transient{error: errors.New("the reply ended early")}
+			return errEndedEarly
 		default:
 			return err
 		}
@@ -227,16 +226,13 @@ func (d *download) receive(ctx context.Context, bar *progress.Bar) error {
 
 // align makes the part end where the reply begins.
 func (d *download) align(reply *http.Response) error {
-	host, span := reply.Request.URL.Host, reply.Header.Get("Content-Range")
-	partial := reply.StatusCode == http.StatusPartialContent
+	ranged, err := checkRange(reply, d.have, d.blob.size)
 	switch {
-	case partial && strings.HasPrefix(span, fmt.Sprintf("bytes %d-", d.have)):
+	case ranged && err == nil:
 		d.pieced = d.have > 0
 		return nil
-	case partial:
-		return errors.Join(transient{error: fmt.Errorf("%s sent the range %q, which was not asked for", host, span)}, d.restart())
-	case reply.ContentLength >= 0 && reply.ContentLength != d.blob.size: // such as a login page: keep what we have
-		return fmt.Errorf("%s sent %d bytes for a file of %d; check HF_ENDPOINT and any proxy", host, reply.ContentLength, d.blob.size)
+	case !ranged && err != nil: // such as a login page: keep what we have
+		return err
 	}
-	return d.restart() // the server ignored Range
+	return errors.Join(err, d.restart())
 }

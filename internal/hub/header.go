@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"strings"
 
 	"thimble/internal/gguf"
 )
@@ -84,20 +83,16 @@ func (f *remoteFile) extend(end int64) error {
 		return err
 	}
 	defer reply.Body.Close()
-	host, span := reply.Request.URL.Host, reply.Header.Get("Content-Range")
-	switch partial := reply.StatusCode == http.StatusPartialContent; {
-	case partial && !strings.HasPrefix(span, fmt.Sprintf("bytes %d-", have)):
-		return transient{error: fmt.Errorf("%s sent the range %q, which was not asked for", host, span)}
-	case !partial && reply.ContentLength >= 0 && reply.ContentLength != f.size:
-		return fmt.Errorf("%s sent %d bytes for a file of %d; check HF_ENDPOINT and any proxy", host, reply.ContentLength, f.size)
-	case !partial: // the server ignored Range, so the file is read from its start and then hung up on
+	if ranged, err := checkRange(reply, have, f.size); err != nil {
+		return err
+	} else if !ranged { // the file is read from its start and then hung up on
 		have = 0
 	}
 	more := make([]byte, end-have)
 	if _, err = io.ReadFull(reply.Body, more); err == nil {
 		f.start = append(f.start[:have], more...)
 	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = transient{error: errors.New("the reply ended early")}
+		err = errEndedEarly
 	}
 	return err
 }
