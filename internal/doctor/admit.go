@@ -12,8 +12,8 @@ import (
 	"thimble/internal/backend/cuda"
 )
 
-// Admit opens a card with its tuning, unless its plain kernels give wrong results. It times and checks only what
-// earlier starts have not.
+// Admit opens a card with its tuning, unless its plain kernels give wrong results. It checks only what earlier
+// starts have not, and times the card until one has found it quiet.
 func Admit(ctx context.Context, found cuda.Found, needs Needs) (*cuda.Card, error) {
 	card, err := cuda.Open(found, cuda.Options{})
 	if err != nil {
@@ -21,8 +21,13 @@ func Admit(ctx context.Context, found cuda.Found, needs Needs) (*cuda.Card, erro
 	}
 	r, checks := readRecord(found), checksOf(needs.trials())
 	// A tensor-core kernel that crashes ends a round, and the next goes on without its path.
-	for !r.measured() || len(r.pending(checks)) > 0 {
-		err := r.complete(ctx, card, checks)
+	for timing := !r.measured() || r.Busy; timing || len(r.pending(checks)) > 0; timing = false {
+		if timing {
+			err = r.measure(card, needs.Weights...)
+		}
+		if err == nil {
+			err = r.complete(ctx, card, checks)
+		}
 		// Closing frees what the checks left on the card, so that the first plan is like all later ones.
 		if err = errors.Join(err, card.Close()); err != nil {
 			return nil, fmt.Errorf("%s (%s): %w", found.ID, found.Name, err)
@@ -49,11 +54,6 @@ func (r *record) pending(checks []check) []check {
 }
 
 func (r *record) complete(ctx context.Context, card *cuda.Card, checks []check) error {
-	if !r.measured() {
-		if err := r.measure(card); err != nil {
-			return err
-		}
-	}
 	defer r.save(card.Found)
 	card.Tuning = r.tuning()
 	_, err := r.examine(ctx, card, r.pending(checks), func(card string, done, total int, work string) {

@@ -128,6 +128,40 @@ func TestLaterStartsCheckOnlyWhatIsNew(t *testing.T) {
 	}
 }
 
+func TestATimingBesideOtherWorkIsTakenAgain(t *testing.T) {
+	if !emulator.Run(t, "1024,1024:used=600,1024:used=990") {
+		return
+	}
+	fresh(t)
+	cards, _ := cuda.Find()
+	const earlierLink = 1e12
+	for i, crowded := range []bool{false, true} {
+		(&record{Timing: cuda.Timing{Bandwidth: 1, Link: earlierLink, TensorCompute: 1, PlainCompute: 2, Busy: true}}).save(cards[i])
+		tuning := admit(t, cards[i], Needs{})
+		if kept := readRecord(cards[i]); tuning.Bandwidth < 1e9 || tuning.Link != earlierLink || tuning.PlainProducts || kept.tuning() != tuning || kept.Busy != crowded {
+			t.Errorf("card %d gets %+v, and keeps %+v", i, tuning, kept)
+		}
+	}
+	if _, err := Admit(t.Context(), cards[2], Needs{}); err == nil || !strings.Contains(err.Error(), "close what else uses the card") || readRecord(cards[2]).measured() {
+		t.Errorf("a full card gives %v", err)
+	}
+	cards[0].MemoryClockKHz *= 5
+	cards[0].DriverVersion = "13.0"
+	if admit(t, cards[0], Needs{}); !readRecord(cards[0]).Busy {
+		t.Error("a fifth of the rated bandwidth counts as quiet")
+	}
+}
+
+func TestTheTimingCompilesNoModuleOfItsOwn(t *testing.T) {
+	if !emulator.Run(t, "1024") {
+		return
+	}
+	found, log := fresh(t)
+	if tuning := admit(t, found, Needs{Weights: []quant.Type{quant.F32, quant.Q4_0}}); tuning.PlainProducts || strings.Contains(log.String(), "product_q8_0") {
+		t.Fatalf("%+v\n%s", tuning, log)
+	}
+}
+
 func TestSlowTensorCoresAreLeftQuietly(t *testing.T) {
 	if !emulator.Run(t, "1024:sm75:notensor", emulator.WrongMMA) {
 		return
@@ -143,7 +177,7 @@ func TestTheReportReplacesAVerdict(t *testing.T) {
 		return
 	}
 	found, _ := fresh(t)
-	(&record{Bandwidth: 1, Link: 1, TensorCompute: 1, PlainCompute: 1, Failed: []failure{{"a check", plain, "a reason"}}}).save(found)
+	(&record{Timing: cuda.Timing{Bandwidth: 1, Link: 1, TensorCompute: 1, PlainCompute: 1}, Failed: []failure{{"a check", plain, "a reason"}}}).save(found)
 	if _, err := Admit(t.Context(), found, Needs{}); err == nil || !strings.Contains(err.Error(), "a check (a reason)") {
 		t.Fatal(err)
 	}

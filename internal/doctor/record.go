@@ -13,6 +13,8 @@ import (
 
 	"thimble/internal/backend/cuda"
 	"thimble/internal/backend/cuda/kernels"
+	"thimble/internal/quant"
+	"thimble/internal/state"
 	"thimble/internal/textfile"
 )
 
@@ -21,25 +23,26 @@ const recordVersion, largestRecord = 1, 1 << 20
 // record is what is known of one card under one driver, with one build of the kernels.
 type record struct {
 	Version int `json:"version"`
-	// The speeds are those of a cuda.Tuning, and all 0 until the card is measured.
-	Bandwidth     float64   `json:"bandwidth"`
-	Link          float64   `json:"link"`
-	TensorCompute float64   `json:"tensor_compute"`
-	PlainCompute  float64   `json:"plain_compute"`
-	Passed        []string  `json:"passed"`
-	Failed        []failure `json:"failed"`
+	// The speeds are all 0 until the card is measured.
+	cuda.Timing
+	Passed []string  `json:"passed"`
+	Failed []failure `json:"failed"`
 }
 
 func (r *record) measured() bool {
 	return min(r.Bandwidth, r.Link, r.TensorCompute, r.PlainCompute) > 0
 }
 
-func (r *record) measure(card *cuda.Card) error {
-	if err := card.Measure(); err != nil {
+// measure keeps the better of each figure, since other work on the card can only lower one.
+func (r *record) measure(card *cuda.Card, types ...quant.Type) error {
+	t, err := card.Measure(types...)
+	if err != nil {
 		return err
 	}
-	t := card.Tuning
-	r.Bandwidth, r.Link, r.TensorCompute, r.PlainCompute = t.Bandwidth, t.Link, t.TensorCompute, t.PlainCompute
+	r.Timing = cuda.Timing{
+		Bandwidth: max(r.Bandwidth, t.Bandwidth), Link: max(r.Link, t.Link), Busy: t.Busy,
+		TensorCompute: max(r.TensorCompute, t.TensorCompute), PlainCompute: max(r.PlainCompute, t.PlainCompute),
+	}
 	return nil
 }
 
@@ -53,18 +56,13 @@ func (r *record) failure(p path) *failure {
 
 // takes reports whether a model would run on the path: it is right so far, and worth it.
 func (r *record) takes(p path) bool {
-	return r.failure(plain) == nil && r.failure(p) == nil && (p == plain || r.TensorCompute > r.PlainCompute)
+	t := r.tuning()
+	left := p == tensorProducts && t.PlainProducts || p == tensorAttention && t.PlainAttention
+	return r.failure(plain) == nil && !left
 }
 
 func (r *record) tuning() cuda.Tuning {
-	t := cuda.Tuning{
-		Speeds:        cuda.Speeds{Bandwidth: r.Bandwidth, Link: r.Link, Compute: r.TensorCompute},
-		PlainProducts: !r.takes(tensorProducts), PlainAttention: !r.takes(tensorAttention), TensorCompute: r.TensorCompute, PlainCompute: r.PlainCompute,
-	}
-	if t.PlainProducts {
-		t.Compute = r.PlainCompute
-	}
-	return t
+	return r.Tuning(r.failure(tensorProducts) != nil, r.failure(tensorAttention) != nil)
 }
 
 func recordPath(found cuda.Found) (string, error) {
@@ -110,14 +108,8 @@ func (r *record) write(found cuda.Found) error {
 	if err = errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o700)); err != nil {
 		return err
 	}
-	partial, err := os.CreateTemp(filepath.Dir(file), "partial")
-	if err != nil {
+	return state.WriteAtomically(file, func(partial *os.File) error {
+		_, err := partial.Write(data)
 		return err
-	}
-	defer os.Remove(partial.Name())
-	_, err = partial.Write(data)
-	if err = errors.Join(err, partial.Close()); err != nil {
-		return err
-	}
-	return os.Rename(partial.Name(), file)
+	})
 }

@@ -138,8 +138,11 @@ func (r *report) card(ctx context.Context, f cuda.Found) bool {
 }
 
 func (r *report) speeds(card *cuda.Card, known *record) {
-	r.line("  memory", "%.0f GB/s in a copy; %.0f by its clock and bus", known.Bandwidth/1e9, float64(2*card.MemoryClockKHz)*float64(card.BusBits/8)/1e6)
+	r.line("  memory", "%.0f GB/s in a copy; %.0f by its clock and bus", known.Bandwidth/1e9, card.RatedBandwidth()/1e9)
 	r.line("  products", "%.2f T multiply-adds/s on tensor cores, %.2f plain", known.TensorCompute/1e12, known.PlainCompute/1e12)
+	if known.Busy {
+		r.line("", "The card seems to have other work, so these may be low. The next start times it again.")
+	}
 	for _, kind := range []string{"locked", "ordinary"} {
 		if speed, err := link(card, kind == "locked"); r.must("  link, "+kind, err) {
 			r.line("  link, "+kind, "%.1f GB/s", speed/1e9)

@@ -29,8 +29,6 @@ type Tuning struct {
 	Speeds
 	// PlainProducts and PlainAttention keep those kernels off the tensor cores.
 	PlainProducts, PlainAttention bool
-	// TensorCompute and PlainCompute are the two speeds of which Compute is one.
-	TensorCompute, PlainCompute float64
 }
 
 // Speeds are those of a backend.Description.

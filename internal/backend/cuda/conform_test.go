@@ -24,6 +24,13 @@ func open(t testing.TB, index int, options Options) *Card {
 	return card
 }
 
+func tune(t testing.TB, card *Card) {
+	t.Helper()
+	timing, err := card.Measure()
+	succeed(t, err)
+	card.Tuning = timing.Tuning(false, false)
+}
+
 func conform(t *testing.T, plain bool) { backendtest.ConformInHalves(t, cards(t, plain)) }
 
 func cards(t *testing.T, plain bool) func() backend.Device {

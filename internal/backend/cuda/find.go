@@ -21,6 +21,11 @@ type Found struct {
 	Unusable error
 }
 
+// RatedBandwidth is the bytes a second that the memory's clock and bus allow.
+func (f Found) RatedBandwidth() float64 {
+	return 2e3 * float64(f.MemoryClockKHz) * float64(f.BusBits/8)
+}
+
 // Find lists the cards. With none, its error is driver.ErrNoDriver or driver.ErrNoDevice, unless the driver is broken.
 func Find() ([]Found, error) {
 	library, err := driver.Open()
@@ -43,35 +48,4 @@ func Find() ([]Found, error) {
 		cards = append(cards, card)
 	}
 	return cards, err
-}
-
-// Connect lets cards write to each other's memory, in groups in which every pair can, and passes a test of it.
-func Connect(cards []*Card) {
-	for i, first := range cards {
-		group := []*Card{first}
-		for _, other := range cards[i+1:] {
-			if first.peerGroup+other.peerGroup == 0 && joins(other, group) {
-				group = append(group, other)
-			}
-		}
-		for _, member := range group {
-			if len(group) > 1 {
-				member.peerGroup = i + 1
-			}
-		}
-	}
-}
-
-func joins(card *Card, group []*Card) bool {
-	for _, member := range group {
-		if !card.reaches(member) || !member.reaches(card) {
-			return false
-		}
-	}
-	return true
-}
-
-func (c *Card) reaches(peer *Card) bool {
-	can, err := c.CanReach(peer.Device)
-	return err == nil && can && c.context.EnablePeer(peer.context) == nil && c.writesReach(peer)
 }

@@ -1,8 +1,9 @@
 package cuda
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	"thimble/internal/backend"
@@ -14,31 +15,63 @@ import (
 
 const probeRounds, probeRows, probeColumns = 3, 128, 1024
 
-// Measure times the card's memory, its link, and products with and without the tensor cores, and sets Tuning.
-// GTX 16xx cards accept mma instructions but emulate them slowly, so only a timing tells. The card must be empty.
-func (c *Card) Measure() error {
-	readBytes := min(max(8*c.CacheBytes, 64<<20), c.freeBytes/2) &^ 511
+// leastProbeBytes hold the largest product that is timed.
+const leastProbeBytes = 64 << 20
+
+// Timing is what Measure finds, in the units of Speeds. Its JSON is a stored format.
+type Timing struct {
+	Bandwidth     float64 `json:"bandwidth"`
+	Link          float64 `json:"link"`
+	TensorCompute float64 `json:"tensor_compute"`
+	PlainCompute  float64 `json:"plain_compute"`
+	// Busy says that the card seemed to have other work, so that the figures may be low.
+	Busy bool `json:"busy,omitempty"`
+}
+
+// Tuning takes the tensor cores where they are faster, and not ruled out.
+// GTX 16xx cards accept mma instructions but emulate them slowly, so only a timing tells.
+func (t Timing) Tuning(noTensorProducts, noTensorAttention bool) Tuning {
+	slow := t.PlainCompute >= t.TensorCompute
+	tuning := Tuning{Speeds{t.Bandwidth, t.Link, t.TensorCompute}, slow || noTensorProducts, slow || noTensorAttention}
+	if tuning.PlainProducts {
+		tuning.Compute = t.PlainCompute
+	}
+	return tuning
+}
+
+// Measure times the card's memory, its link, and products with and without the tensor cores. The card must hold no model.
+// The products are of one of the types if it can be, so that the driver compiles no module for the timing alone.
+func (c *Card) Measure(types ...quant.Type) (t Timing, err error) {
+	readBytes := max(min(8*c.CacheBytes, c.freeBytes/2)&^511, leastProbeBytes)
 	room, err := c.Alloc(readBytes)
 	if err != nil {
-		return err
+		return t, fmt.Errorf("it cannot be timed: %w", err)
 	}
 	span := backend.Span{Buffer: room, Bytes: readBytes}
 	c.work.Zero(span)
 	half := driver.Pointer(readBytes / 2) // a copy reads one half and writes the other
-	c.Tuning.Bandwidth = float64(readBytes) / c.time(func() { c.work.note(c.work.stream.Copy(address(span)+half, address(span), int(half))) })
-	source := c.uploads.ring[0].data[:min(readBytes, uploadRing.partBytes)]
-	c.Tuning.Link = float64(len(source)) / c.time(func() { c.work.note(c.work.stream.Upload(address(span), source)) })
+	t.Bandwidth = float64(readBytes) / c.time(func() { c.work.note(c.work.stream.Copy(address(span)+half, address(span), int(half))) })
+	source := c.uploads.ring[0].data
+	t.Link = float64(len(source)) / c.time(func() { c.work.note(c.work.stream.Upload(address(span), source)) })
 	c.work.Zero(span)
-	tensor, plain := c.timeProducts(span, false), c.timeProducts(span, true)
-	c.Tuning.Compute, c.Tuning.PlainProducts, c.Tuning.PlainAttention = max(tensor, plain), plain >= tensor, plain >= tensor
-	c.Tuning.TensorCompute, c.Tuning.PlainCompute = tensor, plain
-	return errors.Join(c.Wait(), room.Free())
+	t.TensorCompute, t.PlainCompute = c.timeProducts(span, probeType(types), false), c.timeProducts(span, probeType(types), true)
+	t.Busy = 2*c.freeBytes < c.Bytes || 2*t.Bandwidth < c.RatedBandwidth()
+	return t, errors.Join(c.Wait(), room.Free())
+}
+
+// probeType is the widest of the quantised types, whose unpacking hides the least. Floats never take the tensor cores.
+func probeType(types []quant.Type) quant.Type {
+	if types = slices.DeleteFunc(slices.Clone(types), takesFloats); len(types) == 0 {
+		return quant.Q8_0
+	}
+	return slices.MaxFunc(types, func(a, b quant.Type) int { return a.Bytes(probeColumns) - b.Bytes(probeColumns) })
 }
 
 // timeProducts gives multiply-adds a second.
-func (c *Card) timeProducts(room backend.Span, plain bool) float64 {
+func (c *Card) timeProducts(room backend.Span, kind quant.Type, plain bool) float64 {
 	const rows = probeRows
-	w := &graph.Weight{Type: quant.Q8_0, Cols: probeColumns, Rows: min(c.Multiprocessors, 64) * 2 * kernels.TileWeightRows, Slabs: 1}
+	w := &graph.Weight{Type: kind, Cols: probeColumns, Rows: min(c.Multiprocessors, 64) * 2 * kernels.TileWeightRows, Slabs: 1}
+	defer func(before Tuning) { c.Tuning = before }(c.Tuning)
 	c.Tuning.PlainProducts = plain
 	segment := backend.Segment{
 		Nodes:  []graph.Node{{Op: &graph.Linear{Weight: w}, In: []graph.Value{0}, Out: 1}},
@@ -82,23 +115,4 @@ func (c *Card) time(queue func()) float64 {
 		best = min(best, max(took, time.Microsecond))
 	}
 	return best.Seconds()
-}
-
-// writesReach checks that a kernel's writes arrive in a peer's memory: some boards offer peer access and drop them.
-func (c *Card) writesReach(peer *Card) bool {
-	const width = 256
-	kernel, err := c.kernel(kernels.RowsModule, "row_program")
-	if err != nil {
-		return false
-	}
-	// No step has begun, so its memory is free.
-	target := &buffer{card: peer, at: peer.step.service}
-	args := &kernels.RowProgram{Count: 1}
-	args.Instructions[0] = kernels.Instruction{Code: kernels.CodeFill, Out: rowsAt(target.at, width), Scalar: 2}
-	if target.Discard(0, 4*width) != nil {
-		return false
-	}
-	launch(c, kernel, [3]int{1, 1, 1}, kernels.FewRowsThreads, args)
-	got := make([]byte, 4*width)
-	return c.Wait() == nil && target.Download(0, got) == nil && bytes.Equal(got, bytes.Repeat([]byte{0, 0, 0, 0x40}, width))
 }

@@ -23,9 +23,7 @@ func measured(t *testing.T, count int) (devices []backend.Device) {
 	var cards []*Card
 	for i := range count {
 		card := open(t, i, Options{})
-		if err := card.Measure(); err != nil {
-			t.Fatal(err)
-		}
+		tune(t, card)
 		if plain := card.Major < 8; card.Tuning.PlainProducts != plain || card.Tuning.PlainAttention != plain {
 			t.Fatalf("%s got the kernels of another generation: %+v", card.ID, card.Tuning)
 		}
