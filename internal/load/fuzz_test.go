@@ -9,13 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"thimble/internal/backend"
-	"thimble/internal/backend/cpu"
-	"thimble/internal/fit"
 	"thimble/internal/gguf"
-	"thimble/internal/graph"
-	"thimble/internal/load"
-	"thimble/internal/model"
 	"thimble/internal/quant"
 	"thimble/internal/testmodel"
 	"thimble/internal/tokenizer"
@@ -70,19 +64,9 @@ func run(t *testing.T, path string) bool {
 	if vocabulary, err := tokenizer.New(file.Meta); err == nil {
 		_ = vocabulary.Size()
 	}
-	device := cpu.New(cpu.Options{Threads: 1})
-	defer device.Close()
-	r, err := load.Placed(file, []backend.Device{device}, fit.Size{Model: model.Options{Draft: true}, Context: 128, Slots: 1, Rows: 4, Outputs: 4}, nil)
-	if err != nil {
-		return false
-	}
-	defer r.Close()
-	step := &graph.Step{Tokens: []int32{0, 0, 0}, Seqs: []graph.Seq{{Rows: 3, Pages: []int32{0}}}, Outputs: []int32{2}}
-	if err = r.Trunk(step); err == nil && r.Limits().Draft {
-		err = r.Draft(step)
-	}
+	_, refusal, err := stepOnce(file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return true
+	return refusal == nil
 }

@@ -140,6 +140,20 @@ func TestRotaryFactorsNeedOnlyTheHeader(t *testing.T) {
 	}
 }
 
+func TestRotaryFactorsOfZeroAreRefused(t *testing.T) {
+	shape := testmodel.Tiny("llama")
+	shape.RopeFactors = true
+	file, err := gguf.Open(testmodel.Write(t, shape), gguf.Options{Mode: gguf.LoadNone})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	clear(file.Tensor("rope_freqs.weight").Data[8:12])
+	if _, err := model.Build(file, model.Options{}.OrF16()); err == nil || !strings.Contains(err.Error(), "rope_freqs.weight holds 0") {
+		t.Fatal(err)
+	}
+}
+
 func TestWindowsTakeNoPages(t *testing.T) {
 	m, err := build(t, testmodel.Full("gemma4"), model.Options{KeyType: quant.F16, ValueType: quant.F16})
 	if err != nil {

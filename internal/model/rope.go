@@ -19,6 +19,9 @@ type Rope struct {
 
 const ropeFactorsName = "rope_freqs.weight"
 
+// largestAttentionFactor keeps keys within the range of F16. Models have factors near 1.
+const largestAttentionFactor = 100
+
 // settledRope lays the options over the file's settings.
 func (n *network) settledRope() Rope {
 	r := n.options.Rope
@@ -40,6 +43,7 @@ func (n *network) settledRope() Rope {
 	n.require(r.Base > 1, "the rotary base is %g, and must be above 1", r.Base)
 	r.OriginalContext = cmp.Or(r.OriginalContext, int(n.number("rope.scaling.original_context_length")), n.context)
 	r.AttentionFactor = cmp.Or(r.AttentionFactor, 1) * cmp.Or(n.number("rope.scaling.attn_factor"), 1)
+	n.require(r.AttentionFactor <= largestAttentionFactor, "the rotary attention factor is %g, and must be at most %d", r.AttentionFactor, largestAttentionFactor)
 	r.BetaFast = cmp.Or(r.BetaFast, n.number("rope.scaling.yarn_beta_fast"), 32)
 	r.BetaSlow = cmp.Or(r.BetaSlow, n.number("rope.scaling.yarn_beta_slow"), 1)
 	return r
@@ -59,6 +63,7 @@ func (n *network) readRotary() {
 	factors := make([]float32, len(n.rotary.Frequencies))
 	quant.Decode(quant.F32, factors, data)
 	for i, factor := range factors {
+		n.require(factor >= smallestNumber, "tensor %s holds %g, and its factors must be above 0; download or convert the file again", ropeFactorsName, factor)
 		n.rotary.Frequencies[i] /= float64(factor)
 	}
 }

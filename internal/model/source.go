@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"math"
 	"slices"
 
 	"thimble/internal/gguf"
@@ -12,6 +11,9 @@ import (
 
 // largestSize bounds every count in the metadata, so that products of a few of them cannot overflow.
 const largestSize = 1 << 20
+
+// smallestNumber and largestNumber bound its other numbers, so that they and their reciprocals fit a float32 with room to spare.
+const smallestNumber, largestNumber = 1e-15, 1e15
 
 // source reads a file's settings and tensors. It keeps the first error and answers with harmless values after it,
 // so that a family reads as a plain description.
@@ -58,7 +60,11 @@ func (s *source) number(name string) float64 {
 		return 0
 	}
 	value, ok := s.file.Meta.Float(s.key(name))
-	s.require(ok && value >= 0 && !math.IsInf(value, 0), "%s must be a number that is not negative", s.key(name))
+	s.require(ok && (value == 0 || value >= smallestNumber && value <= largestNumber),
+		"%s must be 0, or a number from %g to %g", s.key(name), smallestNumber, largestNumber)
+	if s.err != nil {
+		return 0
+	}
 	return value
 }
 

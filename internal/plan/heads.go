@@ -121,8 +121,8 @@ func (t *tracer) closed(readers map[graph.Value][]int, last int) bool {
 
 // runs gives a portion's part of `total` things that are `repeats` runs of the block's units.
 func (b *block) runs(p portion, total, repeats int) (runs []graph.Run) {
-	each := total / (repeats * b.units)
-	for repeat := range repeats {
+	for repeat := range repeats { // none for the window of a convolution with one tap
+		each := total / (repeats * b.units)
 		runs = append(runs, graph.Run{First: (repeat*b.units + p.First) * each, Count: p.Count * each})
 	}
 	return runs

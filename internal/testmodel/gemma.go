@@ -88,7 +88,7 @@ func (s Shape) gemmaSettings(set func(key string, value any)) {
 
 func (b *builder) gemmaInputs() {
 	if b.Arch == "gemma4" {
-		b.exact("rope_freqs.weight", quant.F32, func(_ *rand.Rand, _, pair int) float64 {
+		b.exact(ropeFactors, quant.F32, func(_ *rand.Rand, _, pair int) float64 {
 			if pair < b.Head/4 {
 				return 1
 			}

@@ -52,7 +52,7 @@ func (s Shape) Metadata() gguf.Meta {
 		third := (pairs + 2) / 3
 		set("rope.dimension_count", 2*pairs)
 		set("rope.dimension_sections", []int{third, third, pairs - 2*third, 0})
-		set("ssm.conv_kernel", convolutionTaps)
+		set("ssm.conv_kernel", s.Taps)
 		set("ssm.state_size", s.State)
 		set("ssm.group_count", s.KeyHeads)
 		set("ssm.time_step_rank", s.ValueHeads)

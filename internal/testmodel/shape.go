@@ -36,6 +36,7 @@ type Shape struct {
 	Layers, Vocab, Width, Context int
 	Heads, KVHeads, Head          int // attention; Head is the size of one
 	KeyHeads, ValueHeads, State   int // DeltaNet; State is the size of a head
+	Taps                          int // of its convolution
 	Experts, Used, FFN            int
 	Gemma
 
@@ -56,7 +57,7 @@ type Shape struct {
 func Full(arch string) Shape {
 	s := Shape{
 		Arch: arch, Layers: 40, Vocab: 248320, Width: 2048, Context: 262144,
-		Heads: 16, KVHeads: 2, Head: 256, KeyHeads: 16, ValueHeads: 32, State: 128,
+		Heads: 16, KVHeads: 2, Head: 256, KeyHeads: 16, ValueHeads: 32, State: 128, Taps: 4,
 		Experts: 256, Used: 8, FFN: 512, Gain: 0.009, Types: Mix(), Seed: 1,
 	}
 	if s.MTP = s.hybrid(); s.gemma() {
@@ -115,7 +116,7 @@ func (s Shape) blocks() int {
 
 func (s Shape) check() error {
 	const largest = 1 << 24
-	sizes := []int{s.Layers, s.Width, s.Context, s.Heads, s.KVHeads, s.Head, s.KeyHeads, s.ValueHeads, s.State,
+	sizes := []int{s.Layers, s.Width, s.Context, s.Heads, s.KVHeads, s.Head, s.KeyHeads, s.ValueHeads, s.State, s.Taps,
 		s.Experts, s.Used, s.FFN, s.Vocab}
 	switch {
 	case !slices.Contains(Architectures(), s.Arch):

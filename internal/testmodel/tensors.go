@@ -8,10 +8,7 @@ import (
 	"thimble/internal/quant"
 )
 
-const (
-	convolutionTaps   = 4
-	attentionInterval = 4
-)
+const attentionInterval, ropeFactors = 4, "rope_freqs.weight"
 
 func (s Shape) tensors() []tensor {
 	b := &builder{Shape: s, pools: map[poolKey][]byte{}}
@@ -26,7 +23,7 @@ func (s Shape) tensors() []tensor {
 		b.head()
 	}
 	if s.RopeFactors {
-		b.exact("rope_freqs.weight", quant.F32, func(_ *rand.Rand, _, pair int) float64 {
+		b.exact(ropeFactors, quant.F32, func(_ *rand.Rand, _, pair int) float64 {
 			return min(1+float64(16*pair)/float64(s.Head), 8)
 		}, s.Head/2)
 	}
@@ -106,7 +103,7 @@ func (b *builder) deltaNet() {
 	mixed := 2*b.KeyHeads*b.State + values
 	b.matrix("attn_qkv.weight", b.Types.Dense, 1, b.Width, mixed)
 	b.matrix("attn_gate.weight", b.Types.Dense, 1, b.Width, values)
-	b.noise("ssm_conv1d.weight", 0, 0.5, convolutionTaps, mixed)
+	b.noise("ssm_conv1d.weight", 0, 0.5, b.Taps, mixed)
 	b.noise("ssm_dt.bias", -1, 1, b.ValueHeads)
 	b.exact("ssm_a", quant.F32, func(rng *rand.Rand, _, _ int) float64 { // memories from one token to hundreds
 		return -nearExp2(float64(-7.25 * rng.Float64()))

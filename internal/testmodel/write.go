@@ -40,7 +40,12 @@ func WriteFile(path string, s Shape, progress func(done, total int64)) error {
 
 // WriteHollow writes the true header before a sparse run of zeros, which is enough for planning.
 func WriteHollow(path string, s Shape) error {
-	return create(path, s, func(file *os.File, w *gguf.Writer, _ []tensor) error {
+	return create(path, s, func(file *os.File, w *gguf.Writer, tensors []tensor) error {
+		if first := tensors[0]; first.Name == ropeFactors { // they are read with the header
+			if err := first.writeTo(w); err != nil {
+				return err
+			}
+		}
 		if err := w.Flush(); err != nil {
 			return err
 		}
