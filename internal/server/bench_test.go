@@ -3,13 +3,19 @@ package server
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
 
+	"thimble/internal/api"
+	"thimble/internal/api/anthropic"
+	"thimble/internal/api/openai"
+	"thimble/internal/chat"
 	"thimble/internal/config"
 	"thimble/internal/testmodel"
+	"thimble/internal/tokenizer"
 )
 
 // BenchmarkHundredTools times a cached request with 100 tools of 1 KB each, with and without their grammar.
@@ -37,6 +43,62 @@ func BenchmarkHundredTools(b *testing.B) {
 			for b.Loop() {
 				ask()
 			}
+		})
+	}
+}
+
+// BenchmarkStreamedToken times all that a token passes after the engine's text: the reply's parser, the route's encoder, and a write to a
+// loopback socket whose other end is read in the same process. The reply is a thought, some text and a call, in pieces of four bytes.
+func BenchmarkStreamedToken(b *testing.B) {
+	vocabulary, err := tokenizer.New(testmodel.Tiny("qwen35").Metadata())
+	if err != nil {
+		b.Fatal(err)
+	}
+	template, err := chat.New(testmodel.XMLTemplate, vocabulary)
+	if err != nil {
+		b.Fatal(err)
+	}
+	code := goSources(b, "net/http/cookie.go")[0]
+	reply := code[:4000] + "</think>" + code[4000:6000] + "\n<tool_call>\n<function=put>\n<parameter=text>\n" + code[6000:12000] + "\n</parameter>\n</function>\n</tool_call>"
+	for name, decode := range map[string]api.Decoder{"chat": openai.DecodeChat, "messages": anthropic.DecodeMessages, "responses": openai.DecodeResponse} {
+		b.Run(name, func(b *testing.B) {
+			tokens := 0
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				c, request := &call{w: w, r: r}, &api.Request{}
+				body, _ := api.ParseObject([]byte(object(hello, `"input": "a", "tools": [{"type": "function", "name": "put", "input_schema": {}}]`)))
+				encoder, _ := decode(body, request)
+				parser := template.NewParser(chat.ReplyOptions{Tools: request.Chat.Tools, Stage: chat.Thinking})
+				defer parser.Close()
+				var pending bytes.Buffer
+				send := func() {
+					tokens++
+					_ = appendFrames(&pending, encoder.Frames(api.Event{Deltas: parser.Deltas()}))
+					if pending.Len() > 0 {
+						_ = c.flush(&pending)
+					}
+				}
+				for text, special := range vocabulary.Specials(reply, false) {
+					for ; text != ""; text = text[min(4, len(text)):] {
+						parser.Text(text[:min(4, len(text))])
+						send()
+					}
+					if special != tokenizer.None {
+						parser.Token(vocabulary.Spelling(special), false)
+						send()
+					}
+				}
+			}))
+			for b.Loop() {
+				response, err := http.Get(server.URL)
+				if err != nil {
+					b.Fatal(err)
+				}
+				_, _ = io.Copy(io.Discard, response.Body)
+				response.Body.Close()
+			}
+			server.Close()
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(tokens), "ns/token")
+			b.ReportMetric(float64(tokens/b.N), "tokens/op")
 		})
 	}
 }

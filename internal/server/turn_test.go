@@ -1,0 +1,219 @@
+package server
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"thimble/internal/config"
+	"thimble/internal/testenv"
+	"thimble/internal/testmodel"
+)
+
+type fields = map[string]any
+
+// agentRound is a thought, a call and its result, after the user's question if there is one.
+type agentRound struct {
+	question, thought, id, tool, result string
+	arguments                           fields
+}
+
+// agentSession makes up a coding agent's work from a text.
+type agentSession struct {
+	unread, system string
+	tools          []fields
+	rounds         []agentRound
+}
+
+func (s *agentSession) read(size int) (text string) {
+	size += strings.IndexByte(s.unread[size:], '\n') + 1
+	text, s.unread = s.unread[:size], s.unread[size:]
+	return text
+}
+
+func (s *agentSession) round(i int) agentRound {
+	r := agentRound{thought: s.read(150), id: fmt.Sprintf("call_%024d", i), tool: fmt.Sprint("tool", i%len(s.tools))}
+	if i%15 == 0 {
+		r.question = s.read(300)
+	}
+	if r.arguments = (fields{"path": fmt.Sprintf("src/net/http/file%d.go", i), "limit": i}); i%3 == 0 {
+		r.arguments["old"], r.arguments["new"], r.result = s.read(250), s.read(300), "The file was changed."
+	} else {
+		r.result = s.read(500 + i%7*560)
+	}
+	return r
+}
+
+func newAgentSession(text string, tools, rounds int) *agentSession {
+	s := &agentSession{unread: text}
+	s.system = s.read(16_000)
+	for i := range tools {
+		properties := fields{"limit": fields{"type": "integer", "minimum": 0, "description": s.read(60)}}
+		for _, name := range []string{"path", "old", "new"} {
+			properties[name] = fields{"type": "string", "description": s.read(60)}
+		}
+		s.tools = append(s.tools, fields{"name": fmt.Sprint("tool", i), "description": s.read(1000),
+			"parameters": fields{"type": "object", "properties": properties, "required": []string{"path"}, "additionalProperties": false}})
+	}
+	for i := range rounds {
+		s.rounds = append(s.rounds, s.round(i))
+	}
+	return s
+}
+
+func jsonText(value any) string {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value)
+	return strings.TrimSpace(text.String())
+}
+
+func (s *agentSession) chat(rounds []agentRound, strict bool) fields {
+	messages, tools := []fields{{"role": "system", "content": s.system}}, []fields{}
+	for _, tool := range s.tools {
+		function := fields{"name": tool["name"], "description": tool["description"], "parameters": tool["parameters"]}
+		if tools = append(tools, fields{"type": "function", "function": function}); strict {
+			function["strict"] = true
+		}
+	}
+	for _, r := range rounds {
+		if r.question != "" {
+			messages = append(messages, fields{"role": "user", "content": r.question})
+		}
+		call := fields{"id": r.id, "type": "function", "function": fields{"name": r.tool, "arguments": jsonText(r.arguments)}}
+		messages = append(messages, fields{"role": "assistant", "reasoning_content": r.thought, "tool_calls": []fields{call}},
+			fields{"role": "tool", "tool_call_id": r.id, "content": r.result})
+	}
+	return fields{"messages": messages, "tools": tools}
+}
+
+func (s *agentSession) claude(rounds []agentRound) fields {
+	var messages, tools []fields
+	say := func(role string, blocks ...fields) {
+		messages = append(messages, fields{"role": role, "content": blocks})
+	}
+	for _, tool := range s.tools {
+		tools = append(tools, fields{"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]})
+	}
+	for _, r := range rounds {
+		if r.question != "" {
+			say("user", fields{"type": "text", "text": r.question})
+		}
+		say("assistant", fields{"type": "thinking", "thinking": r.thought, "signature": "s"}, fields{"type": "tool_use", "id": r.id, "name": r.tool, "input": r.arguments})
+		say("user", fields{"type": "tool_result", "tool_use_id": r.id, "content": []fields{{"type": "text", "text": r.result}}})
+	}
+	return fields{"system": []fields{{"type": "text", "text": s.system}}, "messages": messages, "tools": tools}
+}
+
+func (s *agentSession) responses(rounds []agentRound) fields {
+	var input, tools []fields
+	for _, tool := range s.tools {
+		tools = append(tools, fields{"type": "function", "name": tool["name"], "description": tool["description"], "parameters": tool["parameters"]})
+	}
+	for _, r := range rounds {
+		if r.question != "" {
+			input = append(input, fields{"role": "user", "content": []fields{{"type": "input_text", "text": r.question}}})
+		}
+		input = append(input, fields{"type": "reasoning", "content": []fields{{"type": "reasoning_text", "text": r.thought}}},
+			fields{"type": "function_call", "call_id": r.id, "name": r.tool, "arguments": jsonText(r.arguments)},
+			fields{"type": "function_call_output", "call_id": r.id, "output": r.result})
+	}
+	return fields{"instructions": s.system, "input": input, "tools": tools}
+}
+
+// agentServer has a vocabulary of the real size, and so little of a model that it reads a long prompt in seconds.
+func agentServer(b *testing.B) *httptest.Server {
+	shape := testmodel.Least("qwen35")
+	shape.Layers, shape.MTP, shape.Vocab = 1, false, testmodel.Full("qwen35").Vocab
+	shape.Meta = learnedVocabulary(shape, goSources(b, "go/types/*.go", "os/*.go", "net/*.go", "database/sql/*.go"))
+	shape.Meta["tokenizer.chat_template"] = testmodel.XMLTemplate
+	c := config.Default()
+	c.Model.Path, c.Model.Threads, c.Model.Context = testmodel.Write(b, shape), 1, 1<<17
+	if folder := os.Getenv(testenv.Templates); folder != "" {
+		c.Chat.TemplateFile = filepath.Join(folder, "Qwen3.5-4B.jinja")
+	}
+	server := httptest.NewServer(loadedHandler(b, c))
+	b.Cleanup(server.Close)
+	return server
+}
+
+// timeToStart sends a request for a stream. Its first event comes when the engine has found the prefix and turns to the rest.
+func timeToStart(b *testing.B, url, body string) (took time.Duration, cached, computed float64) {
+	began := time.Now()
+	response, err := http.Post(url, "application/json", strings.NewReader(body))
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer response.Body.Close()
+	stream := bufio.NewReader(response.Body)
+	first, _ := stream.ReadString('{')
+	took = time.Since(began)
+	rest, _ := io.ReadAll(stream)
+	counts := promptCounts.FindSubmatch(rest)
+	if counts == nil {
+		b.Fatalf("%s%.300s", first, rest)
+	}
+	cached, _ = strconv.ParseFloat(string(counts[1]), 64)
+	computed, _ = strconv.ParseFloat(string(counts[2]), 64)
+	return took, cached, computed
+}
+
+var promptCounts = regexp.MustCompile(`"cache_n":(\d+),"prompt_n":(\d+)`)
+
+// BenchmarkCachedTurn times a coding agent's turn over loopback, from the request's first byte until the engine starts on the new tokens.
+// Each adds another call and its result to the same cached conversation.
+func BenchmarkCachedTurn(b *testing.B) {
+	server, s := agentServer(b), newAgentSession(strings.Join(goSources(b, "net/http/*.go"), ""), 20, 150)
+	turn := 0
+	for _, route := range []struct {
+		name, path string
+		body       func([]agentRound) fields
+	}{
+		{"chat", chatRoute, func(rounds []agentRound) fields { return s.chat(rounds, false) }},
+		{"messages", claudeRoute, s.claude},
+		{"responses", responsesRoute, s.responses},
+		{"strict tools", chatRoute, func(rounds []agentRound) fields { return s.chat(rounds, true) }},
+	} {
+		b.Run(route.name, func(b *testing.B) {
+			request := func(rounds []agentRound) string {
+				body := route.body(rounds)
+				body["stream"], body["max_tokens"] = true, 1
+				return jsonText(body)
+			}
+			timeToStart(b, server.URL+route.path, request(s.rounds))
+			added := s.round(2)
+			added.result = "<turn>" + added.result
+			before, after, _ := strings.Cut(request(append(slices.Clip(s.rounds), added)), "<turn>")
+			var times []time.Duration
+			var cached, computed float64
+			for b.Loop() {
+				var took time.Duration
+				turn++
+				if took, cached, computed = timeToStart(b, server.URL+route.path, before+strconv.Itoa(turn)+after); computed > cached/20 {
+					b.Fatalf("%v tokens were cached, and %v not", cached, computed)
+				}
+				times = append(times, took)
+			}
+			slices.Sort(times)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(times[len(times)/2].Seconds()*1000, "median-ms")
+			b.ReportMetric(times[len(times)-1].Seconds()*1000, "worst-ms")
+			b.ReportMetric(cached, "cached-tokens")
+			b.ReportMetric(computed, "new-tokens")
+			b.ReportMetric(float64(len(before)+len(after))/1000, "body-KB")
+		})
+	}
+}
