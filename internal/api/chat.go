@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"thimble/internal/chat"
+	"thimble/internal/jsondoc"
 )
 
 // Limits of a conversation.
@@ -28,9 +29,9 @@ var unreadable = map[string]string{
 // ReadContent reads a string or a list of parts, in any of the formats. other may take a part that is not text.
 func ReadContent(message *Object, name string, other func(kind string, part *Object) (text string, taken bool)) string {
 	switch message.Kind(name) {
-	case Null, String:
+	case jsondoc.Null, jsondoc.String:
 		return message.Text(name)
-	case Array:
+	case jsondoc.Array:
 	default:
 		message.WrongKind(name, "a string or an array of parts")
 	}
@@ -109,10 +110,10 @@ func (r *Request) AddKwargs(more map[string]json.RawMessage) {
 	maps.Copy(all, r.Chat.Kwargs)
 	maps.Copy(all, more)
 	r.Chat.Kwargs = all
-	if value := more["enable_thinking"]; KindOf(value) == Boolean {
-		r.setThinking(string(value) == "true")
+	if value := string(more["enable_thinking"]); value == "true" || value == "false" {
+		r.setThinking(value == "true")
 	}
-	if value := more["preserve_thinking"]; KindOf(value) == Boolean {
-		r.Chat.KeepThoughts = new(string(value) == "true")
+	if value := string(more["preserve_thinking"]); value == "true" || value == "false" {
+		r.Chat.KeepThoughts = new(value == "true")
 	}
 }

@@ -3,23 +3,29 @@ package api
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+
+	"thimble/internal/jsondoc"
 )
 
 // Object reads the fields of a JSON object one by one. A null counts as absent. It keeps the first error, which
 // names its field, so that a decoder checks once, at its end.
 type Object struct {
-	fields    map[string]json.RawMessage
-	prefix    string
-	raw       json.RawMessage
+	value     jsondoc.Value
 	*findings // shared with the objects around it
+
+	// It is the field name of parent, or item index of that field.
+	parent *Object
+	name   string
+	index  int
 }
+
+const notAnItem = -1
 
 type findings struct {
 	err      error
@@ -29,18 +35,19 @@ type findings struct {
 // MostWarnings bounds what one request adds to the log and to its reply's headers.
 const MostWarnings = 8
 
-// ParseObject reads a request's body.
+// deepestBody leaves room around the 200 levels that a tool or a schema may have.
+const deepestBody = 1000
+
+// ParseObject reads a request's body, and keeps it.
 func ParseObject(body []byte) (*Object, error) {
-	o := &Object{findings: &findings{}}
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	err := json.Unmarshal(body, &o.fields)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return nil, Errorf(http.StatusBadRequest, "the body is not valid JSON: %v, at byte %d", syntax, syntax.Offset)
+	value, err := jsondoc.Parse(bytes.TrimPrefix(body, []byte("\ufeff")), deepestBody)
+	if err != nil {
+		return nil, Errorf(http.StatusBadRequest, "the body %v", err)
 	}
-	if err != nil || o.fields == nil {
-		return nil, Errorf(http.StatusBadRequest, "the body must be a JSON object, not %s", KindOf(bytes.TrimSpace(body)))
+	if value.Kind() != jsondoc.Object {
+		return nil, Errorf(http.StatusBadRequest, "the body must be a JSON object, not %s", value.Kind())
 	}
-	return o, nil
+	return &Object{value: value, findings: &findings{}}, nil
 }
 
 // Err is the first error in this object or any other of the same body.
@@ -59,12 +66,24 @@ func (o *Object) Warn(format string, args ...any) {
 func (o *Object) Warnings() []string { return o.warnings }
 
 // Path is a field's full name.
-func (o *Object) Path(name string) string { return o.prefix + name }
+func (o *Object) Path(name string) string {
+	if o.parent == nil {
+		return name
+	}
+	return o.parent.Path(indexed(o.name, o.index)) + "." + name
+}
+
+func indexed(name string, index int) string {
+	if index == notAnItem {
+		return name
+	}
+	return name + "[" + strconv.Itoa(index) + "]"
+}
 
 // Fail refuses a field. The problem completes a sentence that starts with its name.
 func (o *Object) Fail(name, problem string, args ...any) {
 	if o.err == nil {
-		o.err = Invalid(o.prefix+name, problem, args...)
+		o.err = Invalid(o.Path(name), problem, args...)
 	}
 }
 
@@ -80,73 +99,56 @@ func (o *Object) WrongKind(name, want string) {
 
 // Require refuses a body that lacks the field.
 func (o *Object) Require(name string) {
-	if o.Kind(name) == Null {
+	if o.Kind(name) == jsondoc.Null {
 		o.Fail(name, "is required")
 	}
 }
 
-// Kind is a JSON type, in words that fit an error.
-type Kind string
-
-// The JSON types.
-const (
-	Null       Kind = "null"
-	Boolean    Kind = "a boolean"
-	Number     Kind = "a number"
-	String     Kind = "a string"
-	Array      Kind = "an array"
-	ObjectKind Kind = "an object"
-)
-
-// KindOf tells the type of a valid JSON value.
-func KindOf(value json.RawMessage) Kind {
-	if len(value) == 0 {
-		return Null
-	}
-	switch value[0] {
-	case 'n':
-		return Null
-	case 't', 'f':
-		return Boolean
-	case '"':
-		return String
-	case '[':
-		return Array
-	case '{':
-		return ObjectKind
-	}
-	return Number
-}
+// Value is a field of any type.
+func (o *Object) Value(name string) jsondoc.Value { return o.value.Get(name) }
 
 // Kind tells a field's type.
-func (o *Object) Kind(name string) Kind { return KindOf(o.fields[name]) }
+func (o *Object) Kind(name string) jsondoc.Kind { return o.Value(name).Kind() }
 
-// Raw returns a field as it was sent, or nil if it is absent or not of the kind wanted.
-func (o *Object) Raw(name string, want Kind) json.RawMessage {
-	switch o.Kind(name) {
+// Typed returns a field, which is absent unless it is of the kind wanted.
+func (o *Object) Typed(name string, want jsondoc.Kind) (value jsondoc.Value, found bool) {
+	switch value = o.Value(name); value.Kind() {
 	case want:
-		return o.fields[name]
-	case Null:
+		return value, true
+	case jsondoc.Null:
 	default:
 		o.WrongKind(name, string(want))
 	}
-	return nil
+	return jsondoc.Value{}, false
 }
 
-func (o *Object) decode(name string, want Kind, dst any) bool {
-	raw := o.Raw(name, want)
-	return raw != nil && json.Unmarshal(raw, dst) == nil
+// Raw is Typed as it was sent, or nil.
+func (o *Object) Raw(name string, want jsondoc.Kind) json.RawMessage {
+	value, _ := o.Typed(name, want)
+	return value.Raw()
 }
 
 // Bool stores a field and reports whether it is there, as the other getters do.
-func (o *Object) Bool(name string, dst *bool) bool { return o.decode(name, Boolean, dst) }
+func (o *Object) Bool(name string, dst *bool) bool {
+	value, found := o.Typed(name, jsondoc.Boolean)
+	if found {
+		*dst = value.True()
+	}
+	return found
+}
 
 // String stores a string.
-func (o *Object) String(name string, dst *string) bool { return o.decode(name, String, dst) }
+func (o *Object) String(name string, dst *string) bool {
+	value, found := o.Typed(name, jsondoc.String)
+	if found {
+		*dst = value.Text()
+	}
+	return found
+}
 
 // Float stores a number.
 func (o *Object) Float(name string, dst *float32) bool {
-	raw := o.Raw(name, Number)
+	raw := o.Raw(name, jsondoc.Number)
 	if raw == nil {
 		return false
 	}
@@ -161,7 +163,7 @@ func (o *Object) Float(name string, dst *float32) bool {
 
 // Int64 stores a whole number, which may be written as 2.0 or 1e3.
 func (o *Object) Int64(name string, dst *int64) bool {
-	raw := o.Raw(name, Number)
+	raw := o.Raw(name, jsondoc.Number)
 	if raw == nil {
 		return false
 	}
@@ -193,26 +195,25 @@ func WholeNumber(raw json.RawMessage) (int64, bool) {
 	return int64(x), err == nil && x == math.Trunc(x) && math.Abs(x) < 1<<63
 }
 
-// Items returns an array's values.
-func (o *Object) Items(name string) (items []json.RawMessage) {
-	o.decode(name, Array, &items)
-	return items
-}
-
-// Strings stores a string or an array of them.
+// Strings stores a string or an array of them. A null in the array is an empty string.
 func (o *Object) Strings(name string, dst *[]string) bool {
 	var list []string
-	switch o.Kind(name) {
-	case Null:
+	switch value := o.Value(name); value.Kind() {
+	case jsondoc.Null:
 		return false
-	case String:
-		list = make([]string, 1)
-		o.String(name, &list[0])
-	default:
-		if !o.decode(name, Array, &list) {
-			o.Fail(name, "must be a string or an array of strings")
-			return false
+	case jsondoc.String:
+		list = []string{value.Text()}
+	case jsondoc.Array:
+		for i, item := range value.Items() {
+			if kind := item.Kind(); kind != jsondoc.String && kind != jsondoc.Null {
+				o.Fail(name, "must be a string or an array of strings, and item %d is %s", i, kind)
+				return false
+			}
+			list = append(list, item.Text())
 		}
+	default:
+		o.WrongKind(name, "a string or an array of strings")
+		return false
 	}
 	*dst = list
 	return true
@@ -220,32 +221,33 @@ func (o *Object) Strings(name string, dst *[]string) bool {
 
 // Object returns a field that is an object; one that is absent has no fields.
 func (o *Object) Object(name string) *Object {
-	inner := &Object{prefix: o.prefix + name + ".", findings: o.findings}
-	o.decode(name, ObjectKind, &inner.fields)
-	return inner
+	value, _ := o.Typed(name, jsondoc.Object)
+	return &Object{value: value, findings: o.findings, parent: o, name: name, index: notAnItem}
 }
 
-// Objects returns a field that is an array of at most limit objects.
-func (o *Object) Objects(name string, limit int) (objects []*Object) {
-	items := o.Items(name)
-	if len(items) > limit {
-		o.Fail(name, "holds %d items, and the limit is %d", len(items), limit)
+// Objects returns a field that is an array of at most limit objects. After an error there are none, so that a refusal is quick.
+func (o *Object) Objects(name string, limit int) []*Object {
+	array, _ := o.Typed(name, jsondoc.Array)
+	count := array.Len()
+	if count > limit {
+		o.Fail(name, "holds %d items, and the limit is %d", count, limit)
+	}
+	if o.err != nil {
 		return nil
 	}
-	for i, item := range items {
-		indexed := name + "[" + strconv.Itoa(i) + "]"
-		inner := &Object{prefix: o.prefix + indexed + ".", raw: item, findings: o.findings}
-		if KindOf(item) != ObjectKind || json.Unmarshal(item, &inner.fields) != nil {
-			o.Fail(indexed, "must be an object, not %s", KindOf(item))
+	objects := make([]*Object, count)
+	for i, item := range array.Items() {
+		if item.Kind() != jsondoc.Object {
+			o.Fail(indexed(name, i), "must be an object, not %s", item.Kind())
 			return nil
 		}
-		objects = append(objects, inner)
+		objects[i] = &Object{value: item, findings: o.findings, parent: o, name: name, index: i}
 	}
 	return objects
 }
 
-// JSON is an item of Objects as it was sent.
-func (o *Object) JSON() json.RawMessage { return o.raw }
+// JSON is the object as it was sent.
+func (o *Object) JSON() json.RawMessage { return o.value.Raw() }
 
 // Text returns a string, which is empty if the field is absent.
 func (o *Object) Text(name string) (text string) {
@@ -271,4 +273,10 @@ func (o *Object) OneOf(name string, choices ...string) (choice string) {
 }
 
 // Fields returns all fields as they were sent.
-func (o *Object) Fields() map[string]json.RawMessage { return o.fields }
+func (o *Object) Fields() map[string]json.RawMessage {
+	fields := map[string]json.RawMessage{}
+	for name, value := range o.value.Members() {
+		fields[name] = value.Raw()
+	}
+	return fields
+}

@@ -87,7 +87,7 @@ type Decoder func(body *Object, request *Request) (Encoder, error)
 
 // Encoder writes one reply, either as a stream or whole.
 type Encoder interface {
-	// Frames is given every event in order.
+	// Frames is given every event in order. Its result holds until the next call.
 	Frames(Event) []Frame
 	Whole(*Reply) any
 }

@@ -1,6 +1,9 @@
 package api
 
-import "thimble/internal/chat"
+import (
+	"thimble/internal/chat"
+	"thimble/internal/jsondoc"
+)
 
 var (
 	efforts       = []string{"none", "off", "minimal", "low", "medium", "high", "xhigh", "max", "auto", "default"}
@@ -48,7 +51,7 @@ func ReadThinking(body *Object, r *Request) {
 	if mode := thinking.OneOf("type", "enabled", "disabled", "adaptive"); mode != "" && (allowed || mode != "adaptive") {
 		turn(mode != "disabled")
 	}
-	if body.Kind("think") == String {
+	if body.Kind("think") == jsondoc.String {
 		readEffort(body, "think")
 	} else {
 		readSwitch(body, "think")

@@ -1,71 +1,14 @@
 package chat
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"fmt"
 	"math"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/ardanlabs/jinja"
 )
-
-// deepestJSON bounds the nesting of tools, arguments and template variables.
-const deepestJSON = 200
-
-// valueReader reads JSON with its keys in their order, which the prompt must keep. It keeps the first error.
-type valueReader struct {
-	protect func(string) string
-	err     error
-}
-
-func (r *valueReader) read(text json.RawMessage) jinja.Value {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	return r.next(decoder, 0)
-}
-
-func (r *valueReader) next(decoder *json.Decoder, depth int) jinja.Value {
-	token, err := decoder.Token()
-	if depth > deepestJSON {
-		err = fmt.Errorf("a tool, call or template variable nests deeper than %d levels", deepestJSON)
-	}
-	if r.err = cmp.Or(r.err, err); r.err != nil {
-		return jinja.NewString("")
-	}
-	switch token := token.(type) {
-	case string:
-		return jinja.NewString(r.protect(token))
-	case bool:
-		return jinja.NewBool(token)
-	case json.Number:
-		if whole, err := token.Int64(); err == nil {
-			return jinja.NewInt(whole)
-		}
-		if !strings.ContainsAny(token.String(), ".eE") {
-			return jinja.NewString(longInteger + token.String())
-		}
-		number, _ := token.Float64() // out of range is infinite, as in Python
-		return jinja.NewFloat(number)
-	case json.Delim:
-		var items []jinja.Value
-		for decoder.More() && r.err == nil {
-			items = append(items, r.next(decoder, depth+1))
-		}
-		if _, err := decoder.Token(); token == '[' || err != nil || r.err != nil {
-			r.err = cmp.Or(r.err, err)
-			return jinja.NewList(items)
-		}
-		object := jinja.NewDict()
-		for i := 0; i < len(items); i += 2 {
-			object.AsDict().Set(items[i].AsString(), items[i+1])
-		}
-		return object
-	}
-	return jinja.None()
-}
 
 // pythonJSON is the tojson of transformers. The library's own sorts the keys of indented output and prints 1.0 as 1.
 func pythonJSON(args []jinja.Value, options map[string]jinja.Value) jinja.Value {
@@ -127,18 +70,29 @@ func (w *jsonWriter) group(opening, closing string, count, depth int, item func(
 }
 
 func (w *jsonWriter) quote(text string) {
+	if !utf8.ValidString(text) {
+		text = string([]rune(text)) // each bad byte becomes U+FFFD
+	}
+	w.Grow(len(text) + 2)
 	w.WriteByte('"')
-	for _, r := range text {
-		if i := strings.IndexRune("\"\\\b\f\n\r\t", r); i >= 0 {
-			w.WriteString(`\` + `"\bfnrt`[i:i+1])
-		} else if r < ' ' {
-			fmt.Fprintf(w, `\u%04x`, r)
+	done := 0
+	for at, b := range []byte(text) {
+		if b >= ' ' && b != '"' && b != '\\' {
+			continue
+		}
+		w.WriteString(text[done:at])
+		if done = at + 1; strings.IndexByte(shortEscaped, b) >= 0 {
+			w.WriteByte('\\')
+			w.WriteByte(shortEscapes[strings.IndexByte(shortEscaped, b)])
 		} else {
-			w.WriteRune(r)
+			fmt.Fprintf(w, `\u%04x`, b)
 		}
 	}
+	w.WriteString(text[done:])
 	w.WriteByte('"')
 }
+
+const shortEscaped, shortEscapes = "\"\\\b\f\n\r\t", `"\bfnrt`
 
 func pythonFloat(x float64) string {
 	if size := math.Abs(x); size != 0 && (size < 1e-4 || size >= 1e16) {

@@ -4,6 +4,10 @@ package chat
 import (
 	"encoding/json"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"thimble/internal/jsondoc"
 )
 
 // Conversation is all that shapes a prompt.
@@ -72,16 +76,21 @@ func Quote(text string) string {
 }
 
 // ArgumentObject takes an object or its text. Anything else, such as a call that was cut off, is kept as one argument.
-func ArgumentObject(arguments json.RawMessage) json.RawMessage {
-	text := string(arguments)
-	_ = json.Unmarshal(arguments, &text) // it fails, and changes nothing, unless this is a string
-	switch text = strings.TrimSpace(text); {
-	case text == "", text == "null":
-		return json.RawMessage("{}")
-	case text[0] == '{' && json.Valid([]byte(text)):
-		return json.RawMessage(text)
+func ArgumentObject(arguments jsondoc.Value) json.RawMessage {
+	text := arguments.Text()
+	if kind := arguments.Kind(); kind == jsondoc.Object {
+		return arguments.Raw()
+	} else if kind != jsondoc.String {
+		text = string(arguments.Raw())
 	}
-	return json.RawMessage(`{"arguments":` + Quote(text) + "}")
+	switch trimmed := []byte(strings.TrimSpace(text)); {
+	case len(trimmed) == 0, string(trimmed) == "null":
+		return json.RawMessage("{}")
+	case trimmed[0] == '{' && jsontext.Value(trimmed).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)):
+		return trimmed
+	default:
+		return json.RawMessage(`{"arguments":` + Quote(string(trimmed)) + "}")
+	}
 }
 
 // Join puts a separator between two texts, unless one is empty.

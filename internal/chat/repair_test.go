@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"thimble/internal/grammar"
+	"thimble/internal/jsondoc"
 	"thimble/internal/testenv"
 	"thimble/internal/tokenizer"
 )
@@ -42,7 +43,7 @@ func TestAnyOrderOfRolesRendersAndLosesNothing(t *testing.T) {
 				word := "word" + string(rune('A'+i))
 				m := Message{Role: role, Content: word}
 				if strings.HasPrefix(role, "call") {
-					m = Message{Role: Assistant, ToolCalls: slices.Repeat([]ToolCall{{Name: word, Arguments: ArgumentObject([]byte(`"{\"file\":\"no"`))}}, len(role)-3)}
+					m = Message{Role: Assistant, ToolCalls: slices.Repeat([]ToolCall{{Name: word, Arguments: ArgumentObject(must(jsondoc.Parse([]byte(`"{\"file\":\"no"`), 1)))}}, len(role)-3)}
 				}
 				c.Messages, want = append(c.Messages, m), append(want, word)
 			}

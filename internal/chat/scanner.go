@@ -81,7 +81,9 @@ func (s *scanner) release() []Delta {
 		s.trials[i].firstDelta -= count
 	}
 	released := s.deltas[:count]
-	s.deltas = s.deltas[count:]
+	if s.deltas = s.deltas[count:]; len(s.deltas) == 0 {
+		s.deltas = released[:0]
+	}
 	return released
 }
 

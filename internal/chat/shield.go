@@ -17,7 +17,14 @@ const (
 	longInteger = mark + "\ufdd3"
 )
 
-var unshield = strings.NewReplacer(wedge, "", longInteger, "", escapedMark, mark)
+var marks = strings.NewReplacer(wedge, "", longInteger, "", escapedMark, mark)
+
+func unshield(text string) string {
+	if !strings.Contains(text, mark) { // a Replacer copies even then
+		return text
+	}
+	return marks.Replace(text)
+}
 
 // shield spares the user-defined tokens of a reply, such as <think>, because the model wrote them as tokens.
 // Templates put names and keys between angle brackets, so a spelling that those would complete counts too.
@@ -26,9 +33,8 @@ func shield(vocabulary *tokenizer.Tokenizer, text string, isReply bool) string {
 	framed := "<" + text + ">"
 	var shielded strings.Builder
 	done, ending := 0, ""
-	for i := range framed[:len(framed)-1] {
-		id := vocabulary.SpecialAt(framed[i:], true)
-		if id == tokenizer.None {
+	for i, id := vocabulary.NextSpecial(framed, 0); i < len(framed)-1; i, id = vocabulary.NextSpecial(framed, i+1) {
+		if !utf8.RuneStart(framed[i]) {
 			continue
 		}
 		if i+len(vocabulary.Spelling(id)) == len(framed) {

@@ -30,7 +30,7 @@ func (s *Splits) Keep(path string) error {
 		}
 		kept := split{splitKey(data), make([]int32, count)}
 		_, _ = binary.Decode(data[start:], binary.LittleEndian, kept.tokens) // the length was checked
-		s.add(kept)
+		s.known.Put(kept.key, kept.tokens, kept.cost())
 		data = data[start+4*count:]
 	}
 	// The first new split rewrites the file, which drops a damaged end.
@@ -39,9 +39,7 @@ func (s *Splits) Keep(path string) error {
 }
 
 func (s split) appendTo(data []byte) []byte {
-	data = binary.LittleEndian.AppendUint32(append(data, s.key[:]...), uint32(len(s.tokens)))
-	data, _ = binary.Append(data, binary.LittleEndian, s.tokens) // fixed-size values always encode
-	return data
+	return appendTokens(binary.LittleEndian.AppendUint32(append(data, s.key[:]...), uint32(len(s.tokens))), s.tokens)
 }
 
 func (s *Splits) record(kept split) {
@@ -52,10 +50,10 @@ func (s *Splits) record(kept split) {
 		return
 	}
 	data := []byte(splitsHeader)
-	for e := s.recent.Back(); e != nil; e = e.Prev() {
-		data = e.Value.(split).appendTo(data)
+	for key, tokens := range s.known.All() {
+		data = split{key, tokens}.appendTo(data)
 	}
-	s.written = s.tokens
+	s.written = s.known.Cost()
 	if err := state.WriteAtomically(s.path, func(file *os.File) error { _, err := file.Write(data); return err }); err != nil {
 		slog.Warn("the tokens of replies cannot be saved, so a restart may recompute them", "error", err)
 		s.path = ""

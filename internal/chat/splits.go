@@ -1,13 +1,14 @@
 package chat
 
 import (
-	"container/list"
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
+	"hash"
 	"slices"
-	"strings"
 	"sync"
 
+	"thimble/internal/lru"
 	"thimble/internal/tokenizer"
 )
 
@@ -19,10 +20,8 @@ import (
 type Splits struct {
 	vocabulary *tokenizer.Tokenizer
 
-	mutex  sync.Mutex
-	byKey  map[splitKey]*list.Element
-	recent list.List // of split, the last used first
-	tokens int
+	mutex sync.Mutex
+	known *lru.Cache[splitKey, []int32]
 	// path is the file that keeps them, if one does, and written what it holds.
 	path    string
 	written int
@@ -43,76 +42,99 @@ func (s split) cost() int { return len(s.tokens) + 40 }
 
 // NewSplits starts with none.
 func NewSplits(vocabulary *tokenizer.Tokenizer) *Splits {
-	return &Splits{vocabulary: vocabulary, byKey: map[splitKey]*list.Element{}}
+	return &Splits{vocabulary: vocabulary, known: lru.New[splitKey, []int32](mostSplitTokens)}
 }
 
-// passages visits each passage, with the control token after it if there is one, and joins what visit returns.
-func (s *Splits) passages(tokens []int32, visit func(key splitKey, text string, passage []int32, end int) []int32) []int32 {
-	joined, before := make([]int32, 0, len(tokens)), sha256.New()
-	for start := 0; start < len(tokens); {
-		var text strings.Builder
-		end := start
-		for ; end < len(tokens) && s.vocabulary.Kind(tokens[end]) != tokenizer.Control; end++ {
-			text.WriteString(s.vocabulary.Spelling(tokens[end]))
-		}
-		done := len(joined)
-		joined = append(joined, visit(sha256.Sum256(append(before.Sum(nil), text.String()...)), text.String(), tokens[start:end], end)...)
-		start = min(end+1, len(tokens))
-		joined = append(joined, tokens[end:start]...)
-		_ = binary.Write(before, binary.LittleEndian, joined[done:]) // a hash takes everything
+// passageEnd is the position of the next control token, or the end.
+func (s *Splits) passageEnd(tokens []int32, at int) int {
+	for at < len(tokens) && s.vocabulary.Kind(tokens[at]) != tokenizer.Control {
+		at++
 	}
-	return joined
+	return at
+}
+
+// keyMaker follows a conversation's tokens.
+type keyMaker struct {
+	vocabulary *tokenizer.Tokenizer
+	before     hash.Hash
+	buffer     []byte
+}
+
+func (s *Splits) newKeyMaker() *keyMaker {
+	return &keyMaker{vocabulary: s.vocabulary, before: sha256.New()}
+}
+
+func (k *keyMaker) pass(tokens []int32) {
+	k.buffer = appendTokens(k.buffer[:0], tokens)
+	k.before.Write(k.buffer)
+}
+
+// key is that of a passage that comes next. Its text holds until the next call.
+func (k *keyMaker) key(passage []int32) (key splitKey, text []byte) {
+	k.buffer = k.vocabulary.AppendSpellings(k.before.Sum(k.buffer[:0]), passage)
+	return sha256.Sum256(k.buffer), k.buffer[sha256.Size:]
+}
+
+func appendTokens(data []byte, tokens []int32) []byte {
+	for _, id := range tokens {
+		data = binary.LittleEndian.AppendUint32(data, uint32(id))
+	}
+	return data
 }
 
 // Remember takes a prompt and its reply.
 func (s *Splits) Remember(prompt, reply []int32) {
-	s.passages(slices.Concat(prompt, reply), func(key splitKey, _ string, passage []int32, end int) []int32 {
-		if end <= len(prompt) {
-			return passage
+	start, keys := len(prompt), s.newKeyMaker()
+	for start > 0 && s.vocabulary.Kind(prompt[start-1]) != tokenizer.Control {
+		start--
+	}
+	keys.pass(prompt[:start])
+	begun, rest := len(prompt)-start, slices.Concat(prompt[start:], reply)
+	for at := 0; at < len(rest); {
+		end := s.passageEnd(rest, at)
+		if end > begun {
+			key, _ := keys.key(rest[at:end])
+			s.keep(split{key, slices.Clone(rest[at:end])})
 		}
-		kept := split{key, slices.Clone(passage)}
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
-		s.add(kept)
-		s.record(kept)
-		return passage
-	})
+		keys.pass(rest[at:min(end+1, len(rest))])
+		at = end + 1
+	}
 }
 
-func (s *Splits) add(kept split) {
-	if old := s.byKey[kept.key]; old != nil {
-		s.tokens -= s.recent.Remove(old).(split).cost()
-	}
-	s.byKey[kept.key], s.tokens = s.recent.PushFront(kept), s.tokens+kept.cost()
-	for s.tokens > mostSplitTokens {
-		oldest := s.recent.Remove(s.recent.Back()).(split)
-		delete(s.byKey, oldest.key)
-		s.tokens -= oldest.cost()
-	}
+func (s *Splits) keep(kept split) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.known.Put(kept.key, kept.tokens, kept.cost())
+	s.record(kept)
 }
 
 // Restore gives the replies in a prompt the tokens that they were made of. The text stays the same.
 func (s *Splits) Restore(prompt []int32) []int32 {
-	return s.passages(prompt, func(key splitKey, text string, passage []int32, _ int) []int32 {
-		s.mutex.Lock()
-		defer s.mutex.Unlock()
-		if found := s.byKey[key]; found != nil && s.spells(found.Value.(split).tokens, text) {
-			s.recent.MoveToFront(found)
-			return found.Value.(split).tokens
+	restored, keys := make([]int32, 0, len(prompt)+len(prompt)/64), s.newKeyMaker()
+	for at := 0; at < len(prompt); {
+		end, done := s.passageEnd(prompt, at), len(restored)
+		passage := prompt[at:end]
+		key, text := keys.key(passage)
+		if kept, found := s.find(key); found && s.spells(kept, text) {
+			passage = kept
 		}
-		return passage
-	})
+		restored = append(append(restored, passage...), prompt[end:min(end+1, len(prompt))]...)
+		keys.pass(restored[done:])
+		at = end + 1
+	}
+	return restored
+}
+
+func (s *Splits) find(key splitKey) ([]int32, bool) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.known.Get(key)
 }
 
 // spells guards against a damaged file.
-func (s *Splits) spells(tokens []int32, text string) (ok bool) {
-	for _, id := range tokens {
-		if id < 0 || int(id) >= s.vocabulary.Size() || s.vocabulary.Kind(id) == tokenizer.Control {
-			return false
-		}
-		if text, ok = strings.CutPrefix(text, s.vocabulary.Spelling(id)); !ok {
-			return false
-		}
+func (s *Splits) spells(tokens []int32, text []byte) bool {
+	foreign := func(id int32) bool {
+		return id < 0 || int(id) >= s.vocabulary.Size() || s.vocabulary.Kind(id) == tokenizer.Control
 	}
-	return text == ""
+	return !slices.ContainsFunc(tokens, foreign) && bytes.Equal(s.vocabulary.AppendSpellings(make([]byte, 0, len(text)), tokens), text)
 }

@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -59,8 +58,10 @@ func (t *Template) Render(c Conversation) (Prompt, error) {
 	messages := t.repair(c)
 	text, refusal := t.execute(c, messages)
 	for i, err := 0, refusal; err != nil; i++ {
-		if i == len(lastResorts) {
-			return Prompt{}, fmt.Errorf("the chat template refused the conversation: %s", unshield.Replace(refusal.Error()))
+		if _, oversized := errors.AsType[*limitError](err); oversized {
+			return Prompt{}, err
+		} else if i == len(lastResorts) {
+			return Prompt{}, fmt.Errorf("the chat template refused the conversation: %s", unshield(refusal.Error()))
 		}
 		messages = lastResorts[i](messages)
 		text, err = t.execute(c, messages)
@@ -69,9 +70,9 @@ func (t *Template) Render(c Conversation) (Prompt, error) {
 	if c.AddGenerationPrompt {
 		text, p.Stage = t.openReply(text, begun, c.Think != nil && !*c.Think)
 	}
-	p.Text = unshield.Replace(text)
+	p.Text, p.Tokens = unshield(text), make([]int32, 0, len(text)/3)
 	for plain, special := range t.vocabulary.Specials(text, true) {
-		if p.Tokens = t.vocabulary.EncodePlain(p.Tokens, unshield.Replace(plain)); special != tokenizer.None {
+		if p.Tokens = t.vocabulary.EncodePlain(p.Tokens, unshield(plain)); special != tokenizer.None {
 			p.Tokens = append(p.Tokens, special)
 		}
 	}
@@ -158,61 +159,4 @@ func execute(compiled *jinja.Template, variables map[string]jinja.Value) (text s
 		}
 	}()
 	return compiled.RenderValues(variables)
-}
-
-func newVariables(c Conversation, protect func(text string, isReply bool) string) (map[string]jinja.Value, error) {
-	reader := valueReader{protect: func(text string) string { return protect(text, false) }}
-	variables := map[string]jinja.Value{}
-	for name, value := range c.Kwargs {
-		variables[name] = reader.read(value)
-	}
-	for name, choice := range map[string]*bool{"enable_thinking": c.Think, "preserve_thinking": c.KeepThoughts} {
-		if choice != nil {
-			variables[name] = jinja.NewBool(*choice)
-		}
-	}
-	var messages, tools []jinja.Value
-	for _, m := range c.Messages {
-		messages = append(messages, messageValue(m, protect(m.Content, m.Role == Assistant && m.Reasoning == ""), &reader))
-	}
-	variables["messages"], variables["add_generation_prompt"] = jinja.NewList(messages), jinja.NewBool(c.AddGenerationPrompt)
-	for _, tool := range c.Tools {
-		tools = append(tools, reader.read(tool.Definition))
-	}
-	if variables["tools"] = jinja.None(); tools != nil {
-		variables["tools"] = jinja.NewList(tools)
-	}
-	variables[scanName] = pastResults
-	for name, filter := range pythonFilters {
-		variables[filterPrefix+name] = jinja.NewCallable(name, func(args []jinja.Value, options map[string]jinja.Value) (jinja.Value, error) {
-			return filter(args, options), nil
-		})
-	}
-	return variables, reader.err
-}
-
-func messageValue(m Message, content string, reader *valueReader) jinja.Value {
-	text := func(s string) jinja.Value { return jinja.NewString(reader.protect(s)) }
-	message := jinja.NewDict()
-	fields := message.AsDict()
-	fields.Set("role", text(m.Role))
-	fields.Set("content", jinja.NewString(content))
-	for _, field := range [][2]string{{"reasoning_content", m.Reasoning}, {"name", m.Name}, {"tool_call_id", m.ToolCallID}} {
-		if field[1] != "" {
-			fields.Set(field[0], text(field[1]))
-		}
-	}
-	var calls []jinja.Value
-	for _, call := range m.ToolCalls {
-		function, value := jinja.NewDict(), reader.read(json.RawMessage(`{"type": "function"}`))
-		function.AsDict().Set("name", text(call.Name))
-		function.AsDict().Set("arguments", reader.read(call.Arguments))
-		value.AsDict().Set("function", function)
-		value.AsDict().Set("id", text(call.ID))
-		calls = append(calls, value)
-	}
-	if calls != nil {
-		fields.Set("tool_calls", jinja.NewList(calls))
-	}
-	return message
 }

@@ -2,10 +2,11 @@ package grammar
 
 import (
 	"bytes"
-	"encoding/json"
 	"net/url"
 	"strconv"
 	"strings"
+
+	"thimble/internal/jsondoc"
 )
 
 // types is a set of JSON types. A number is an integer or a fraction.
@@ -39,94 +40,55 @@ func readDocument(text []byte) (*value, error) {
 	if err := checkSize("schema", len(text)); err != nil {
 		return nil, err
 	}
-	var valid json.RawMessage
-	if err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &valid); err != nil {
-		return nil, broken("the schema is not valid JSON: %v", err)
+	root, err := jsondoc.Parse(bytes.TrimPrefix(text, []byte("\ufeff")), maxNesting)
+	if err != nil {
+		return nil, broken("the schema %v", err)
 	}
-	r := documentReader{rest: string(valid)}
-	root := r.read(0)
-	if r.tooDeep {
-		return nil, broken("the schema nests deeper than %d levels", maxNesting)
-	}
-	return root, nil
+	return new(documentReader).read(root), nil
 }
 
-// documentReader reads text that is known to be valid, several times as fast as a json.Decoder's tokens.
-type documentReader struct {
-	rest    string
-	values  int
-	tooDeep bool
-}
+// documentReader numbers a document's values.
+type documentReader struct{ values int }
 
-func (r *documentReader) peek() byte {
-	r.rest = strings.TrimLeft(r.rest, " \t\r\n,:")
-	return r.rest[0]
-}
-
-func (r *documentReader) read(depth int) *value {
+func (r *documentReader) read(from jsondoc.Value) *value {
 	r.values++
 	v := &value{id: r.values}
-	switch first := r.peek(); first {
-	case '"':
-		v.kind, v.text = typeString, r.readString()
-	case '[', '{':
-		if v.kind, r.tooDeep = typeArray, r.tooDeep || depth >= maxNesting; first == '{' {
-			v.kind, v.fields = typeObject, map[string]*value{}
+	switch from.Kind() {
+	case jsondoc.String:
+		v.kind, v.text = typeString, from.Text()
+	case jsondoc.Array:
+		v.kind = typeArray
+		for i, item := range from.Items() {
+			v.add(strconv.Itoa(i), r.read(item))
 		}
-		for r.rest = r.rest[1:]; r.peek() != ']' && r.peek() != '}'; {
-			r.readItem(v, depth)
+	case jsondoc.Object:
+		v.kind, v.fields = typeObject, map[string]*value{}
+		for key, member := range from.Members() {
+			v.add(key, r.read(member))
 		}
-		r.rest = r.rest[1:]
+	case jsondoc.Null:
+		v.kind, v.text = typeNull, "null"
+	case jsondoc.Boolean:
+		v.kind, v.text = typeBoolean, string(from.Raw())
 	default:
-		end := strings.IndexAny(r.rest, " \t\r\n,]}")
-		if end < 0 {
-			end = len(r.rest)
-		}
-		v.text, r.rest = r.rest[:end], r.rest[end:]
-		switch first {
-		case 'n':
-			v.kind = typeNull
-		case 't', 'f':
-			v.kind = typeBoolean
-		default:
-			v.kind = typeFraction
-			if n := v.number(); n != nil && n.IsInt() {
-				v.kind = typeInteger
-			}
+		v.kind, v.text = typeFraction, string(from.Raw())
+		if n := v.number(); n != nil && n.IsInt() {
+			v.kind = typeInteger
 		}
 	}
 	return v
 }
 
-// readItem lets the last of two equal keys win.
-func (r *documentReader) readItem(parent *value, depth int) {
-	key := strconv.Itoa(len(parent.items))
-	if parent.kind == typeObject {
-		key = r.readString()
-	}
-	item := r.read(depth + 1)
-	item.parent, item.key = parent, key
-	if earlier := parent.fields[key]; earlier != nil {
+// add lets the last of two equal keys win.
+func (v *value) add(key string, item *value) {
+	item.parent, item.key = v, key
+	if earlier := v.fields[key]; earlier != nil {
 		*earlier = *item
 		return
 	}
-	if parent.items = append(parent.items, item); parent.kind == typeObject {
-		parent.fields[key] = item
+	if v.items = append(v.items, item); v.kind == typeObject {
+		v.fields[key] = item
 	}
-}
-
-func (r *documentReader) readString() (text string) {
-	end, plain := 1, true
-	for ; r.rest[end] != '"'; end++ {
-		if plain = plain && r.rest[end] != '\\' && r.rest[end] < 0x80; r.rest[end] == '\\' {
-			end++
-		}
-	}
-	if text = r.rest[1:end]; !plain {
-		_ = json.Unmarshal([]byte(r.rest[:end+1]), &text) // it is valid
-	}
-	r.rest = r.rest[end+1:]
-	return text
 }
 
 func (v *value) isBoolean(b bool) bool {

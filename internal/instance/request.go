@@ -105,11 +105,7 @@ func (m *Instance) Detokenize(field string, ids []int32) (string, error) {
 	if err := m.checkTokens(field, ids); err != nil {
 		return "", err
 	}
-	var text strings.Builder
-	for _, id := range ids {
-		text.WriteString(m.Vocabulary.Spelling(id))
-	}
-	return strings.ToValidUTF8(text.String(), "\ufffd"), nil
+	return strings.ToValidUTF8(string(m.Vocabulary.AppendSpellings(nil, ids)), "\ufffd"), nil
 }
 
 // Spelling is a token's bytes, whatever its kind.

@@ -146,7 +146,9 @@ func appendFrames(dst *bytes.Buffer, frames []api.Frame) error {
 func appendFrame(dst *bytes.Buffer, frame api.Frame) error {
 	start := dst.Len()
 	if frame.Name != "" {
-		dst.WriteString("event: " + frame.Name + "\n")
+		dst.WriteString("event: ")
+		dst.WriteString(frame.Name)
+		dst.WriteByte('\n')
 	}
 	dst.WriteString("data: ")
 	if literal, ok := frame.Data.(api.Literal); ok {

@@ -141,7 +141,7 @@ func agentServer(b *testing.B) *httptest.Server {
 	shape.Meta = learnedVocabulary(shape, goSources(b, "go/types/*.go", "os/*.go", "net/*.go", "database/sql/*.go"))
 	shape.Meta["tokenizer.chat_template"] = testmodel.XMLTemplate
 	c := config.Default()
-	c.Model.Path, c.Model.Threads, c.Model.Context = testmodel.Write(b, shape), 1, 1<<17
+	c.Model.Path, c.Model.Threads, c.Model.Context, c.Slots.CacheMiB = testmodel.Write(b, shape), 1, 1<<17, new(1024)
 	if folder := os.Getenv(testenv.Templates); folder != "" {
 		c.Chat.TemplateFile = filepath.Join(folder, "Qwen3.5-4B.jinja")
 	}

@@ -91,15 +91,14 @@ type merger struct {
 	queue   candidates
 }
 
-// EncodePlain appends the tokens of a text in which nothing is special.
-func (t *Tokenizer) EncodePlain(ids []int32, text string) []int32 {
+func (t *Tokenizer) mergeAll(ids []int32, text string) []int32 {
 	m := &merger{Tokenizer: t}
 	if t.split.characters {
 		return m.encodeCharacters(ids, text)
 	}
 	for len(text) > 0 {
 		n := t.split.next(text)
-		if id, ok := t.ids[text[:n]]; ok && t.split.wholeWords {
+		if id, ok := t.wholeWord(text[:n]); ok {
 			ids = append(ids, id)
 		} else {
 			ids = m.encode(ids, text[:n])
@@ -107,6 +106,13 @@ func (t *Tokenizer) EncodePlain(ids []int32, text string) []int32 {
 		text = text[n:]
 	}
 	return ids
+}
+
+func (t *Tokenizer) wholeWord(piece string) (id int32, ok bool) {
+	if t.split.wholeWords {
+		id, ok = t.ids[piece]
+	}
+	return id, ok
 }
 
 // first gives the token that a text starts with before any merge, and its length.

@@ -1,25 +1,57 @@
 package tokenizer
 
-import "iter"
+import (
+	"iter"
+	"strings"
+)
 
-// specialTree holds the spellings of special tokens, a byte at each level.
-type specialTree struct {
-	next map[byte]*specialTree
+// spellingSet finds whole tokens in a text.
+type spellingSet struct {
+	root spellingTree
+	// firsts has each byte with which one starts; in most vocabularies that is < alone.
+	firsts []byte
+	starts [256]bool
+}
+
+// spellingTree has a byte at each level.
+type spellingTree struct {
+	next map[byte]*spellingTree
 	id   int32
 	ends bool
 }
 
-func (s *specialTree) add(text string, id int32) {
+func (set *spellingSet) add(text string, id int32) {
+	if text == "" {
+		return
+	}
+	if !set.starts[text[0]] {
+		set.starts[text[0]], set.firsts = true, append(set.firsts, text[0])
+	}
+	s := &set.root
 	for _, b := range []byte(text) {
 		if s.next == nil {
-			s.next = map[byte]*specialTree{}
+			s.next = map[byte]*spellingTree{}
 		}
 		if s.next[b] == nil {
-			s.next[b] = &specialTree{}
+			s.next[b] = &spellingTree{}
 		}
 		s = s.next[b]
 	}
-	s.id, s.ends = id, text != ""
+	s.id, s.ends = id, true
+}
+
+// skip passes over the bytes with which none starts.
+func (set *spellingSet) skip(text string, at int) int {
+	if len(set.firsts) == 1 {
+		if found := strings.IndexByte(text[at:], set.firsts[0]); found >= 0 {
+			return at + found
+		}
+		return len(text)
+	}
+	for at < len(text) && !set.starts[text[at]] {
+		at++
+	}
+	return at
 }
 
 // SpecialAt gives the longest special token that starts the text, or None. Control tokens count only if asked.
@@ -27,9 +59,15 @@ func (t *Tokenizer) SpecialAt(text string, control bool) int32 {
 	return t.longest(text, &t.specials, control)
 }
 
-func (t *Tokenizer) longest(text string, among *specialTree, control bool) int32 {
+// NextSpecial finds the first place from an offset on where SpecialAt finds a token, control tokens included.
+// If there is none, it gives the text's length and None.
+func (t *Tokenizer) NextSpecial(text string, from int) (at int, id int32) {
+	return t.next(text, from, &t.specials, true)
+}
+
+func (t *Tokenizer) longest(text string, among *spellingSet, control bool) int32 {
 	found := None
-	for s, i := among, 0; s != nil; s, i = s.next[text[i]], i+1 {
+	for s, i := &among.root, 0; s != nil; s, i = s.next[text[i]], i+1 {
 		if s.ends && (control || t.kinds[s.id] == UserDefined) {
 			found = s.id
 		}
@@ -40,21 +78,28 @@ func (t *Tokenizer) longest(text string, among *specialTree, control bool) int32
 	return found
 }
 
+func (t *Tokenizer) next(text string, from int, among *spellingSet, control bool) (at int, id int32) {
+	for at = among.skip(text, from); at < len(text); at = among.skip(text, at+1) {
+		if id = t.longest(text[at:], among, control); id != None {
+			return at, id
+		}
+	}
+	return at, None
+}
+
 // Specials cuts a text into plain runs, each with the special token that follows it. After the last comes None.
 func (t *Tokenizer) Specials(text string, control bool) iter.Seq2[string, int32] {
 	return t.cut(text, &t.specials, control)
 }
 
-func (t *Tokenizer) cut(text string, at *specialTree, control bool) iter.Seq2[string, int32] {
+func (t *Tokenizer) cut(text string, among *spellingSet, control bool) iter.Seq2[string, int32] {
 	return func(yield func(string, int32) bool) {
-		for i := 0; i < len(text); i++ {
-			if id := t.longest(text[i:], at, control); id != None {
-				if !yield(text[:i], id) {
-					return
-				}
-				text, i = text[i+len(t.spellings[id]):], -1
+		for {
+			at, id := t.next(text, 0, among, control)
+			if !yield(text[:at], id) || id == None {
+				return
 			}
+			text = text[at+len(t.spellings[id]):]
 		}
-		yield(text, None)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"thimble/internal/gguf"
+	"thimble/internal/lru"
 )
 
 // Kind is a token's type, numbered as in GGUF files.
@@ -47,10 +48,11 @@ type Tokenizer struct {
 	ids       map[string]int32 // of normal tokens, by their bytes
 	bytes     [256]int32
 	merges    map[[2]int32]merge
-	specials  specialTree
-	unmerged  specialTree // normal tokens that are matched whole
+	specials  spellingSet
+	unmerged  spellingSet // normal tokens that are matched whole
 	split     splitRule
 	ends      []int32
+	recent    recentTexts
 }
 
 // New reads a model's vocabulary.
@@ -59,7 +61,7 @@ func New(meta gguf.Meta) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{split: rule}
+	t := &Tokenizer{split: rule, recent: recentTexts{cache: lru.New[string, []int32](recentBytes)}}
 	readMerges := t.readMerges
 	if rule.characters && !rule.lines {
 		readMerges = t.readScores
@@ -154,6 +156,14 @@ func (t *Tokenizer) Size() int { return len(t.spellings) }
 
 // Spelling is a token's text, whatever its kind. It need not be valid UTF-8.
 func (t *Tokenizer) Spelling(id int32) string { return t.spellings[id] }
+
+// AppendSpellings joins those of several tokens.
+func (t *Tokenizer) AppendSpellings(text []byte, ids []int32) []byte {
+	for _, id := range ids {
+		text = append(text, t.spellings[id]...)
+	}
+	return text
+}
 
 // Kind is a token's type.
 func (t *Tokenizer) Kind(id int32) Kind { return t.kinds[id] }

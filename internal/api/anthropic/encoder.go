@@ -35,8 +35,29 @@ func (e *encoder) sendBlock(name string, data fields) {
 	e.frames = append(e.frames, frame("content_block_"+name, data))
 }
 
+// deltaEvent comes with each token, so it is not a map like the others.
+type deltaEvent struct {
+	Type  string     `json:"type"`
+	Index int        `json:"index"`
+	Delta blockDelta `json:"delta"`
+}
+
+// blockDelta has one of its texts, which is never empty.
+type blockDelta struct {
+	Type      string `json:"type"`
+	Text      string `json:"text,omitempty"`
+	Thinking  string `json:"thinking,omitempty"`
+	JSON      string `json:"partial_json,omitempty"`
+	Signature string `json:"signature,omitempty"`
+}
+
+func (e *encoder) sendDelta(delta blockDelta) {
+	const name = "content_block_delta"
+	e.frames = append(e.frames, api.Frame{Name: name, Data: &deltaEvent{name, len(e.reply.Blocks) - 1, delta}})
+}
+
 func (e *encoder) Frames(event api.Event) []api.Frame {
-	if e.frames = nil; !e.started {
+	if e.frames = e.frames[:0]; !e.started {
 		e.started = true
 		e.frames = append(e.frames, frame("message_start", fields{"message": e.message(event.Usage)}))
 	}
@@ -61,11 +82,11 @@ func (e *encoder) add(delta chat.Delta) {
 	}
 	switch delta.Kind {
 	case chat.Content:
-		e.sendBlock("delta", fields{"delta": fields{"type": "text_delta", "text": delta.Text}})
+		e.sendDelta(blockDelta{Type: "text_delta", Text: delta.Text})
 	case chat.Reasoning:
-		e.sendBlock("delta", fields{"delta": fields{"type": "thinking_delta", "thinking": delta.Text}})
+		e.sendDelta(blockDelta{Type: "thinking_delta", Thinking: delta.Text})
 	case chat.Arguments:
-		e.sendBlock("delta", fields{"delta": fields{"type": "input_json_delta", "partial_json": delta.Text}})
+		e.sendDelta(blockDelta{Type: "input_json_delta", JSON: delta.Text})
 	case chat.CallEnd:
 		e.closeBlock()
 	}
@@ -76,7 +97,7 @@ func (e *encoder) closeBlock() {
 		return
 	}
 	if e.open.Kind == chat.Reasoning {
-		e.sendBlock("delta", fields{"delta": fields{"type": "signature_delta", "signature": signature}})
+		e.sendDelta(blockDelta{Type: "signature_delta", Signature: signature})
 	}
 	e.sendBlock("stop", fields{})
 	e.open = nil

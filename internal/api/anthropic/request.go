@@ -8,6 +8,7 @@ import (
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
 	"thimble/internal/chat"
+	"thimble/internal/jsondoc"
 )
 
 const (
@@ -59,13 +60,16 @@ func readTurn(turn *api.Object) (messages []chat.Message) {
 	if m.Role == chat.System || m.Role == "developer" {
 		return []chat.Message{{Role: chat.System, Content: readSystem(turn, "content")}}
 	}
+	var thoughts []string
 	m.Content = api.ReadContent(turn, "content", func(kind string, block *api.Object) (string, bool) {
 		switch kind {
 		case "thinking":
-			m.Reasoning = chat.Join(m.Reasoning, "\n", block.Text("thinking"))
+			if thought := block.Text("thinking"); thought != "" {
+				thoughts = append(thoughts, thought)
+			}
 		case "redacted_thinking":
 		case "tool_use":
-			m.ToolCalls = append(m.ToolCalls, chat.ToolCall{ID: block.Text("id"), Name: block.Text("name"), Arguments: chat.ArgumentObject(block.Fields()["input"])})
+			m.ToolCalls = append(m.ToolCalls, chat.ToolCall{ID: block.Text("id"), Name: block.Text("name"), Arguments: chat.ArgumentObject(block.Value("input"))})
 		case "tool_result":
 			messages = append(messages, readResult(block))
 		default:
@@ -73,7 +77,7 @@ func readTurn(turn *api.Object) (messages []chat.Message) {
 		}
 		return "", true
 	})
-	switch {
+	switch m.Reasoning = strings.Join(thoughts, "\n"); {
 	case len(messages) == 0:
 	case m.Content == "":
 		return messages
@@ -115,7 +119,7 @@ func readSource(kind string, block *api.Object) (text string, taken bool) {
 
 func readTools(body *api.Object, request *api.Request) {
 	for _, tool := range body.Objects("tools", api.MaxTools) {
-		schema := tool.Raw("input_schema", api.ObjectKind)
+		schema := tool.Raw("input_schema", jsondoc.Object)
 		if kind := tool.Text("type"); schema == nil && kind != "" && kind != "custom" {
 			api.LeaveOutTool(tool, kind)
 			continue

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 
 	"thimble/internal/api"
+	"thimble/internal/jsondoc"
 )
 
 // readFormat reads all the ways to bind an answer: llama-server's, OpenAI's two and Anthropic's two.
@@ -12,17 +13,17 @@ func readFormat(body *api.Object, request *api.Request) {
 	if grammar := body.Text("grammar"); grammar != "" {
 		formats = append(formats, api.Format{Field: "grammar", Grammar: grammar})
 	}
-	if schema := body.Raw("json_schema", api.ObjectKind); schema != nil {
+	if schema := body.Raw("json_schema", jsondoc.Object); schema != nil {
 		formats = append(formats, api.Format{Field: "json_schema", Schema: schema})
 	}
 	for _, format := range []*api.Object{
 		body.Object("response_format"), body.Object("text").Object("format"), body.Object("output_config").Object("format"), body.Object("output_format"),
 	} {
 		kind := format.OneOf("type", "text", "json_object", "json_schema")
-		if format.Kind("json_schema") != api.Null {
+		if format.Kind("json_schema") != jsondoc.Null {
 			format = format.Object("json_schema")
 		}
-		schema := format.Raw("schema", api.ObjectKind)
+		schema := format.Raw("schema", jsondoc.Object)
 		switch {
 		case kind == "" && len(format.Fields()) > 0:
 			format.Require("type")

@@ -2,12 +2,12 @@
 package llamacpp
 
 import (
-	"encoding/json"
 	"math"
 	"slices"
 	"strconv"
 
 	"thimble/internal/api"
+	"thimble/internal/jsondoc"
 )
 
 // Limits of a request.
@@ -91,7 +91,7 @@ func ReadStops(body *api.Object, name string, request *api.Request) {
 func readLogitBias(body *api.Object, request *api.Request) {
 	const name = "logit_bias"
 	byID, byText := map[int32]float32{}, map[string]float32{}
-	add := func(key string, isID bool, value json.RawMessage) {
+	add := func(key string, isID bool, value []byte) {
 		bias, err := strconv.ParseFloat(string(value), 32)
 		if string(value) == "false" {
 			bias, err = math.Inf(-1), nil
@@ -109,78 +109,25 @@ func readLogitBias(body *api.Object, request *api.Request) {
 		}
 	}
 	switch body.Kind(name) {
-	case api.Null:
+	case jsondoc.Null:
 		return
-	case api.ObjectKind:
+	case jsondoc.Object:
 		for key, value := range body.Object(name).Fields() {
 			_, err := strconv.ParseInt(key, 10, 64)
 			add(key, err == nil, value)
 		}
-	case api.Array:
-		for _, item := range body.Items(name) {
-			var pair []json.RawMessage
-			var text string
-			switch {
-			case json.Unmarshal(item, &pair) != nil || len(pair) != 2:
+	case jsondoc.Array:
+		for _, item := range body.Value(name).Items() {
+			if item.Len() != 2 {
 				body.Fail(name, "must hold pairs of a token and a bias")
-			case api.KindOf(pair[0]) == api.String && json.Unmarshal(pair[0], &text) == nil:
-				add(text, false, pair[1])
-			default:
-				add(string(pair[0]), true, pair[1])
+			} else if token, bias := item.Item(0), item.Item(1).Raw(); token.Kind() == jsondoc.String {
+				add(token.Text(), false, bias)
+			} else {
+				add(string(token.Raw()), true, bias)
 			}
 		}
 	default:
 		body.WrongKind(name, "an object or an array")
 	}
 	request.Sampling.LogitBias, request.TextBias = byID, byText
-}
-
-// ReadPrompt reads text, token ids, or an array that mixes them.
-func ReadPrompt(body *api.Object, name string) []api.PromptPart {
-	switch body.Kind(name) {
-	case api.Null:
-		return nil
-	case api.String:
-		parts := make([]api.PromptPart, 1)
-		body.String(name, &parts[0].Text)
-		return parts
-	case api.Array:
-	default:
-		body.WrongKind(name, "a string or an array of tokens")
-		return nil
-	}
-	items := body.Items(name)
-	// An array with no id in it is a batch of prompts.
-	if !slices.ContainsFunc(items, func(item json.RawMessage) bool { return api.KindOf(item) == api.Number }) {
-		if len(items) > 1 {
-			body.Fail(name, "holds %d prompts; send one in each request", len(items))
-		} else if len(items) == 1 && api.KindOf(items[0]) == api.Array {
-			inner := items[0]
-			items = nil
-			_ = json.Unmarshal(inner, &items) // an array, in a body that is valid JSON
-		}
-	}
-	var parts []api.PromptPart
-	for i, item := range items {
-		if text := ""; api.KindOf(item) == api.String && json.Unmarshal(item, &text) == nil {
-			parts = append(parts, api.PromptPart{Text: text})
-			continue
-		}
-		id, ok := tokenID(item)
-		if !ok {
-			body.Fail(name, "must hold token ids or strings, and item %d is neither", i)
-			return nil
-		}
-		if len(parts) == 0 || parts[len(parts)-1].Tokens == nil {
-			parts = append(parts, api.PromptPart{})
-		}
-		last := &parts[len(parts)-1]
-		last.Tokens = append(last.Tokens, id)
-	}
-	return parts
-}
-
-func tokenID(item json.RawMessage) (int32, bool) {
-	id, ok := api.WholeNumber(item)
-	return int32(id), ok && id >= 0 && id <= math.MaxInt32
 }

@@ -4,6 +4,7 @@ import (
 	"unicode/utf8"
 
 	"thimble/internal/api"
+	"thimble/internal/jsondoc"
 )
 
 // Tokenize is a request to /tokenize.
@@ -46,9 +47,9 @@ func (t Tokenize) Reply(ids []int32, piece func(id int32) []byte) any {
 // DecodeDetokenize reads the ids of a request to /detokenize.
 func DecodeDetokenize(body *api.Object) ([]int32, error) {
 	body.Require("tokens")
-	items := body.Items("tokens")
-	ids := make([]int32, len(items))
-	for i, item := range items {
+	tokens, _ := body.Typed("tokens", jsondoc.Array)
+	ids := make([]int32, tokens.Len())
+	for i, item := range tokens.Items() {
 		var ok bool
 		if ids[i], ok = tokenID(item); !ok {
 			body.Fail("tokens", "must hold token ids, and item %d is not one", i)

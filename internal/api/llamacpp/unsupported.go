@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"thimble/internal/api"
+	"thimble/internal/jsondoc"
 	"thimble/internal/sample"
 )
 
@@ -40,11 +41,11 @@ func refuseUnsupported(body *api.Object) {
 // RefuseIfSet refuses each field unless it is absent, false or empty.
 func RefuseIfSet(body *api.Object, names ...string) {
 	for _, name := range names {
-		value := string(body.Fields()[name])
-		if body.Kind(name) == api.Array && len(body.Items(name)) == 0 {
+		value := body.Value(name)
+		if value.Kind() == jsondoc.Array && value.Len() == 0 {
 			continue
 		}
-		if !slices.Contains([]string{"", "null", "false", `""`}, value) {
+		if !slices.Contains([]string{"", "null", "false", `""`}, string(value.Raw())) {
 			body.Unsupported(name, "leave it out")
 		}
 	}
@@ -58,7 +59,7 @@ func readSamplers(body *api.Object, params *sample.Params) {
 		return
 	}
 	order := samplerOrder
-	if body.Kind("samplers") == api.String {
+	if body.Kind("samplers") == jsondoc.String {
 		names, order = strings.Split(names[0], ""), strings.Split(samplerLetters, "")
 	}
 	if slices.Contains(names, "infill") || slices.Contains(names, "i") {

@@ -3,6 +3,7 @@ package openai
 import (
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
+	"thimble/internal/jsondoc"
 )
 
 const textObject = "text_completion"
@@ -12,7 +13,7 @@ func DecodeCompletion(body *api.Object, request *api.Request) (api.Encoder, erro
 	body.Require("prompt")
 	request.Prompt = llamacpp.ReadPrompt(body, "prompt")
 	encoder := &textEncoder{readReply(body, request, "cmpl-")}
-	if body.Kind("logprobs") == api.Boolean {
+	if body.Kind("logprobs") == jsondoc.Boolean {
 		readLogprobs(body, request)
 	} else if llamacpp.ReadTopLogprobs(body, "logprobs", request) {
 		request.Logprobs = true

@@ -6,6 +6,7 @@ import (
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
 	"thimble/internal/chat"
+	"thimble/internal/jsondoc"
 )
 
 // ReadConversation reads the fields that shape a chat's prompt.
@@ -56,26 +57,26 @@ func readMessage(m *api.Object) chat.Message {
 	for _, call := range m.Objects("tool_calls", api.MaxParts) {
 		function := call.Object("function")
 		message.ToolCalls = append(message.ToolCalls,
-			chat.ToolCall{ID: call.Text("id"), Name: function.Text("name"), Arguments: chat.ArgumentObject(function.Fields()["arguments"])})
+			chat.ToolCall{ID: call.Text("id"), Name: function.Text("name"), Arguments: chat.ArgumentObject(function.Value("arguments"))})
 	}
 	return message
 }
 
 // readChatTool hands the definition to the template as it came, unless it has nulls or lacks its wrapper.
 func readChatTool(tool *api.Object) chat.Function {
-	if tool.Kind("function") == api.Null {
+	if tool.Kind("function") == jsondoc.Null {
 		return readFunction(tool)
 	}
 	function := tool.Object("function")
 	f := readFunction(function)
-	if string(function.Fields()["description"]) != "null" && string(function.Fields()["parameters"]) != "null" {
+	if string(function.Value("description").Raw()) != "null" && string(function.Value("parameters").Raw()) != "null" {
 		f.Definition = tool.JSON()
 	}
 	return f
 }
 
 func readFunction(function *api.Object) chat.Function {
-	f := chat.NewFunction(api.ReadToolName(function), function.Text("description"), function.Raw("parameters", api.ObjectKind))
+	f := chat.NewFunction(api.ReadToolName(function), function.Text("description"), function.Raw("parameters", jsondoc.Object))
 	function.Bool("strict", &f.Strict)
 	return f
 }
@@ -83,7 +84,7 @@ func readFunction(function *api.Object) chat.Function {
 // readToolChoice reads the forms of both the chat and the responses route, which differ only in their wrappers.
 func readToolChoice(body *api.Object, request *api.Request) {
 	unwrapped := func(o *api.Object, wrapper string) *api.Object {
-		if o.Kind(wrapper) != api.Null {
+		if o.Kind(wrapper) != jsondoc.Null {
 			return o.Object(wrapper)
 		}
 		return o
@@ -93,10 +94,10 @@ func readToolChoice(body *api.Object, request *api.Request) {
 		choice.Names = append(choice.Names, qualified(tool.Text("namespace"), unwrapped(tool, "function").Name("name")))
 	}
 	switch body.Kind("tool_choice") {
-	case api.Null, api.String:
+	case jsondoc.Null, jsondoc.String:
 		mode := body.OneOf("tool_choice", "auto", "none", "required", "any")
 		choice.None, choice.Required = mode == "none", mode == "required" || mode == "any"
-	case api.ObjectKind:
+	case jsondoc.Object:
 		if named := body.Object("tool_choice"); named.OneOf("type", "function", "custom", "allowed_tools") != "allowed_tools" {
 			choice.Required, choice.OneCall = true, true
 			allow(named)

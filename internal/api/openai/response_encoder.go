@@ -9,6 +9,7 @@ import (
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
 	"thimble/internal/chat"
+	"thimble/internal/jsondoc"
 )
 
 type fields = map[string]any
@@ -64,7 +65,7 @@ func (e *responseEncoder) sendItem(name string, data fields) {
 
 // collect returns the frames that write sends, after the opening ones if they are due.
 func (e *responseEncoder) collect(write func()) []api.Frame {
-	if e.frames = nil; e.sequence == 0 {
+	if e.frames = e.frames[:0]; e.sequence == 0 {
 		e.send("response.created", fields{"response": e.response("in_progress")})
 		e.send("response.in_progress", fields{"response": e.response("in_progress")})
 	}
@@ -113,20 +114,39 @@ func (e *responseEncoder) add(delta chat.Delta) {
 	} else {
 		e.reply.AddDelta(delta)
 	}
-	data := fields{"delta": delta.Text}
+	event := &deltaEvent{Delta: delta.Text}
 	switch {
 	case delta.Kind == chat.CallEnd:
 		e.closeItem(false)
 		return
 	case delta.Kind == chat.Content:
-		logprobs := llamacpp.NewProbabilities(e.tokens)
-		data["logprobs"], e.open.logprobs = logprobs, append(e.open.logprobs, logprobs...)
+		event.Logprobs = llamacpp.NewProbabilities(e.tokens)
+		e.open.logprobs = append(e.open.logprobs, event.Logprobs...)
 	case e.open.custom && delta.Kind == chat.Arguments:
-		data["delta"] = e.open.input.add(delta.Text)
+		event.Delta = e.open.input.add(delta.Text)
 	}
-	if e.tokens = nil; delta.Kind != chat.CallStart && data["delta"] != "" {
-		e.sendItem(e.open.events+".delta", data)
+	if e.tokens = nil; delta.Kind != chat.CallStart && event.Delta != "" {
+		e.sendDelta(event)
 	}
+}
+
+// deltaEvent comes with each token, so it is not a map like the others.
+type deltaEvent struct {
+	Type     string                 `json:"type"`
+	Sequence int                    `json:"sequence_number"`
+	Item     string                 `json:"item_id"`
+	Output   int                    `json:"output_index"`
+	Content  *int                   `json:"content_index,omitempty"`
+	Delta    string                 `json:"delta"`
+	Logprobs []llamacpp.Probability `json:"logprobs,omitzero"`
+}
+
+func (e *responseEncoder) sendDelta(event *deltaEvent) {
+	event.Type, event.Sequence, event.Item, event.Output = "response."+e.open.events+".delta", e.sequence, e.open.id, len(e.output)
+	if e.open.Kind != chat.CallStart {
+		event.Content = new(0)
+	}
+	e.frames, e.sequence = append(e.frames, api.Frame{Name: event.Type, Data: event}), e.sequence+1
 }
 
 func (e *responseEncoder) openItem(block *api.Block) {
@@ -218,8 +238,8 @@ func (e *responseEncoder) final(end *api.End, usage api.Usage) fields {
 		response["reasoning_cut"] = true
 	}
 	for name, absent := range (fields{"instructions": nil, "max_output_tokens": nil, "metadata": fields{}, "tools": []any{}, "tool_choice": "auto"}) {
-		if response[name] = absent; e.body.Kind(name) != api.Null {
-			response[name] = json.RawMessage(strings.ToValidUTF8(string(e.body.Fields()[name]), "\ufffd"))
+		if response[name] = absent; e.body.Kind(name) != jsondoc.Null {
+			response[name] = json.RawMessage(strings.ToValidUTF8(string(e.body.Value(name).Raw()), "\ufffd"))
 		}
 	}
 	response["timings"], response["usage"] = llamacpp.NewTimings(usage), fields{

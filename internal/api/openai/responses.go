@@ -12,6 +12,7 @@ import (
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
 	"thimble/internal/chat"
+	"thimble/internal/jsondoc"
 )
 
 // sealedThought starts the encrypted_content of a thought, which is only encoded: some clients send back nothing else.
@@ -30,7 +31,7 @@ type origin struct {
 func DecodeResponse(body *api.Object, request *api.Request) (api.Encoder, error) {
 	e := &responseEncoder{request: request, body: body, id: rand.Text(), created: time.Now().Unix(), origins: map[string]origin{}}
 	for _, name := range []string{"previous_response_id", "conversation", "prompt"} {
-		if body.Kind(name) != api.Null {
+		if body.Kind(name) != jsondoc.Null {
 			body.Unsupported(name, `nothing is stored, so send the whole conversation in "input"`)
 		}
 	}
@@ -67,14 +68,14 @@ func qualified(namespace, name string) string {
 func (e *responseEncoder) readTools(owner *api.Object, namespace, about string) {
 	tools := &e.request.Chat.Tools
 	for _, tool := range owner.Objects("tools", api.MaxTools) {
-		kind, description := tool.Name("type"), chat.Join(about, "\n", tool.Text("description"))
+		kind, description := tool.Name("type"), tool.Text("description")
 		var parameters json.RawMessage
 		switch {
 		case kind == "namespace" && namespace == "":
 			e.readTools(tool, api.ReadToolName(tool), description)
 			continue
 		case kind == "function":
-			parameters = tool.Raw("parameters", api.ObjectKind)
+			parameters = tool.Raw("parameters", jsondoc.Object)
 		case kind == "custom":
 			parameters = json.RawMessage(customParameters)
 			if format := tool.Object("format"); format.Text("definition") != "" {
@@ -93,7 +94,7 @@ func (e *responseEncoder) readTools(owner *api.Object, namespace, about string) 
 			e.body.Fail("tools", "may hold at most %d tools", api.MaxTools)
 			return
 		}
-		function := chat.NewFunction(name, description, parameters)
+		function := chat.NewFunction(name, chat.Join(about, "\n", description), parameters)
 		tool.Bool("strict", &function.Strict)
 		e.origins[name], *tools, about = from, append(*tools, function), "" // a namespace is described once
 	}
@@ -105,9 +106,9 @@ func readInput(body *api.Object, conversation *chat.Conversation) {
 		h = append(h, chat.Message{Role: chat.System, Content: instructions})
 	}
 	switch body.Kind("input") {
-	case api.String:
+	case jsondoc.String:
 		h = append(h, chat.Message{Role: chat.User, Content: body.Text("input")})
-	case api.Array:
+	case jsondoc.Array:
 		for _, item := range body.Objects("input", api.MaxMessages) {
 			h.add(item)
 		}
@@ -151,7 +152,7 @@ func (h *history) add(item *api.Object) {
 			h.turn(func(chat.Message) bool { return false }).Reasoning = thought
 		}
 	case "function_call", "custom_tool_call":
-		call := chat.ToolCall{ID: item.Text("call_id"), Name: qualified(item.Text("namespace"), item.Text("name")), Arguments: chat.ArgumentObject(item.Fields()["arguments"])}
+		call := chat.ToolCall{ID: item.Text("call_id"), Name: qualified(item.Text("namespace"), item.Text("name")), Arguments: chat.ArgumentObject(item.Value("arguments"))}
 		if kind == "custom_tool_call" {
 			call.Arguments = json.RawMessage(`{"input":` + chat.Quote(item.Text("input")) + "}")
 		}
