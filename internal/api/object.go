@@ -246,6 +246,9 @@ func (o *Object) Objects(name string, limit int) []*Object {
 	return objects
 }
 
+// Empty reports whether it has no fields.
+func (o *Object) Empty() bool { return o.value.Size() <= 1 }
+
 // JSON is the object as it was sent.
 func (o *Object) JSON() json.RawMessage { return o.value.Raw() }
 

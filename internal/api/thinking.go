@@ -45,6 +45,7 @@ func ReadThinking(body *Object, r *Request) {
 	}
 	kwargs, thinking, reasoning := body.Object("chat_template_kwargs"), body.Object("thinking"), body.Object("reasoning")
 	r.AddKwargs(kwargs.Fields())
+	kwargs.Typed("preserve_thinking", jsondoc.Boolean)
 	readSwitch(kwargs, "enable_thinking")
 	readSwitch(body, "enable_thinking")
 	readSwitch(reasoning, "enabled")
@@ -56,7 +57,7 @@ func ReadThinking(body *Object, r *Request) {
 	} else {
 		readSwitch(body, "think")
 	}
-	if output := body.Object("output_config"); on { // Anthropic's effort does not turn thinking on
+	if output := body.Object("output_config"); output.Text("effort") != "" && on { // Anthropic's effort does not turn thinking on
 		readEffort(output, "effort")
 	}
 	readEffort(reasoning, "effort")

@@ -15,6 +15,7 @@ var (
 	jinjaTags = regexp.MustCompile(`(?s)\{#.*?#\}|\{\{(?:` + quoted + `|[^'"])*?\}\}|\{%(?:` + quoted + `|[^'"])*?%\}`)
 	// A match that is not a string is a use of one of pythonFilters.
 	filterUses = regexp.MustCompile(`(?s)` + quoted + `|\|\s*(?:tojson|string|trim)\b`)
+	literal    = regexp.MustCompile(`(?s)^\s*(?:` + quoted + `)\s*$`)
 	escapes    = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 )
 
@@ -72,7 +73,11 @@ func adaptTag(tag string) string {
 	case '%':
 		tag = "{%" + strings.Trim(tag[2:len(tag)-2], "+") + "%}"
 	case '{': // the library prints None as nothing, and 1.0 as 1
-		tag = "{{ (" + strings.Trim(tag[2:len(tag)-2], "+-") + ")|string }}"
+		if expression := strings.Trim(tag[2:len(tag)-2], "+-"); literal.MatchString(expression) {
+			tag = "{{ " + expression + " }}"
+		} else {
+			tag = "{{ (" + expression + ")|string }}"
+		}
 	}
 	return filterUses.ReplaceAllStringFunc(tag, func(match string) string {
 		if match[0] == '|' {

@@ -3,7 +3,6 @@ package chat
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
@@ -70,15 +69,16 @@ func (t *Template) Render(c Conversation) (Prompt, error) {
 	if c.AddGenerationPrompt {
 		text, p.Stage = t.openReply(text, begun, c.Think != nil && !*c.Think)
 	}
-	p.Text, p.Tokens = unshield(text), make([]int32, 0, len(text)/3)
+	if p.Text = unshield(text); len(p.Text) > tokenizer.LongestText {
+		return Prompt{}, fmt.Errorf("the conversation has more text than the limit of %d MiB", tokenizer.LongestText>>20)
+	}
+	p.Tokens = make([]int32, 0, len(text)/3)
 	for plain, special := range t.vocabulary.Specials(text, true) {
 		if p.Tokens = t.vocabulary.EncodePlain(p.Tokens, unshield(plain)); special != tokenizer.None {
 			p.Tokens = append(p.Tokens, special)
 		}
 	}
-	if bos := t.vocabulary.BOS; t.vocabulary.AddsBOS && (len(p.Tokens) == 0 || p.Tokens[0] != bos) {
-		p.Tokens = slices.Insert(p.Tokens, 0, bos)
-	}
+	p.Tokens = t.vocabulary.WithBOS(p.Tokens)
 	return p, nil
 }
 

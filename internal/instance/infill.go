@@ -22,6 +22,12 @@ func (m *Instance) infill(r *api.Request) ([]int32, error) {
 	if err := cmp.Or(prefixErr, suffixErr, begunErr); err != nil {
 		return nil, err
 	}
+	extra := textBudget{field: "input_extra"}
+	for _, file := range r.Infill.Files {
+		if err := cmp.Or(extra.spend(file.Name), extra.spend(file.Text)); err != nil {
+			return nil, err
+		}
+	}
 	var files []int32
 	addFile := func(name, text string) {
 		if marks.File != tokenizer.None {
@@ -43,8 +49,5 @@ func (m *Instance) infill(r *api.Request) ([]int32, error) {
 	last := func(ids []int32, count int) []int32 { return ids[max(len(ids)-count, 0):] }
 	prefix = last(prefix, room-len(suffix))
 	ids := slices.Concat(last(files, room-len(suffix)-len(prefix)), []int32{marks.Prefix}, prefix, begun, []int32{marks.Suffix}, suffix, []int32{marks.Middle})
-	if v.AddsBOS {
-		ids = slices.Insert(ids, 0, v.BOS)
-	}
-	return ids, nil
+	return v.WithBOS(ids), nil
 }

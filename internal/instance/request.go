@@ -2,8 +2,6 @@ package instance
 
 import (
 	"maps"
-	"slices"
-	"strings"
 
 	"thimble/internal/api"
 	"thimble/internal/chat"
@@ -44,7 +42,11 @@ func (m *Instance) prepare(r *api.Request) (job task, err error) {
 	}
 	job.Sampling.LogitBias = map[int32]float32{}
 	maps.Copy(job.Sampling.LogitBias, r.Sampling.LogitBias)
+	biased := textBudget{field: "logit_bias"}
 	for text, bias := range r.TextBias {
+		if err := biased.spend(text); err != nil {
+			return job, err
+		}
 		for _, id := range m.Vocabulary.Encode(nil, text, false) {
 			job.Sampling.LogitBias[id] += bias
 		}
@@ -82,40 +84,5 @@ func (m *Instance) prepareChat(job *task, r *api.Request) error {
 		job.warnings = append(job.warnings, "the thinking has no budget, because no token ends this model's thoughts")
 	}
 	job.reading = &chat.ReplyOptions{Tools: r.Callable(), OneCall: r.ToolChoice.OneCall, Thoughts: r.Thoughts, Stage: prompt.Stage}
-	return nil
-}
-
-// Tokenize joins text and ids. With addSpecial, a prompt that starts with text gets the model's BOS, if it wants one and lacks it.
-func (m *Instance) Tokenize(field string, parts []api.PromptPart, addSpecial, parseSpecial bool) (ids []int32, err error) {
-	for _, part := range parts {
-		if err := m.checkTokens(field, part.Tokens); err != nil {
-			return nil, err
-		}
-		ids = append(m.Vocabulary.Encode(ids, part.Text, parseSpecial), part.Tokens...)
-	}
-	startsWithText := len(parts) == 0 || len(parts[0].Tokens) == 0
-	if bos := m.Vocabulary.BOS; addSpecial && m.Vocabulary.AddsBOS && startsWithText && (len(ids) == 0 || ids[0] != bos) {
-		ids = slices.Insert(ids, 0, bos)
-	}
-	return ids, nil
-}
-
-// Detokenize spells control tokens out.
-func (m *Instance) Detokenize(field string, ids []int32) (string, error) {
-	if err := m.checkTokens(field, ids); err != nil {
-		return "", err
-	}
-	return strings.ToValidUTF8(string(m.Vocabulary.AppendSpellings(nil, ids)), "\ufffd"), nil
-}
-
-// Spelling is a token's bytes, whatever its kind.
-func (m *Instance) Spelling(id int32) []byte { return []byte(m.Vocabulary.Spelling(id)) }
-
-func (m *Instance) checkTokens(field string, ids []int32) error {
-	for _, id := range ids {
-		if id < 0 || int(id) >= m.Vocabulary.Size() {
-			return api.Invalid(field, "holds token %d, and the vocabulary has %d", id, m.Vocabulary.Size())
-		}
-	}
 	return nil
 }

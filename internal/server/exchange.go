@@ -5,26 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
-	"os"
 	"strconv"
 	"time"
 
 	"thimble/internal/api"
 )
 
-// Limits of an exchange.
-const (
-	maxBodyBytes   = 32 << 20
-	maxHeaderBytes = 64 << 10
-	headerTimeout  = 30 * time.Second
-	bodyTimeout    = 2 * time.Minute
-	idleTimeout    = 10 * time.Minute
-
-	retryAfterSeconds = "1"
-)
+const retryAfterSeconds = "1"
 
 // writeTimeout is how long a client may leave a reply unread before it counts as gone. A test shortens it.
 var writeTimeout = 2 * time.Minute
@@ -35,43 +24,8 @@ var (
 	errReported = errors.New("the stream ended with an error")
 )
 
-var errBodyTooLarge = api.Errorf(http.StatusRequestEntityTooLarge, "the body is larger than the limit of %d MiB", maxBodyBytes>>20)
-
-// body reads the request's JSON object, whatever content type it claims: curl -d claims a form.
-func (c *call) body() (body *api.Object, err error) {
-	if c.parsed == nil {
-		c.parsed, err = c.readBody()
-	}
-	return c.parsed, err
-}
-
-func (c *call) readBody() (*api.Object, error) {
-	if c.r.ContentLength > maxBodyBytes {
-		return nil, errBodyTooLarge
-	}
-	// The HTTP server lifts the deadline when the body ends.
-	if c.r.ContentLength != 0 {
-		_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(bodyTimeout))
-	}
-	data, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBodyBytes))
-	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
-	switch {
-	case tooLarge:
-		return nil, errBodyTooLarge
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, api.Errorf(http.StatusRequestTimeout, "the body took longer than %v to arrive", bodyTimeout)
-	case err != nil:
-		return nil, api.Errorf(http.StatusBadRequest, "the body could not be read: %v", err)
-	}
-	return api.ParseObject(data)
-}
-
 // decode reads the body in a wire format.
-func (c *call) decode(decode api.Decoder) (*api.Request, api.Encoder, error) {
-	body, err := c.body()
-	if err != nil {
-		return nil, nil, err
-	}
+func (c *call) decode(body *api.Object, decode api.Decoder) (*api.Request, api.Encoder, error) {
 	request := c.model.NewRequest()
 	encoder, err := decode(body, request)
 	if err == nil {

@@ -14,13 +14,19 @@ import (
 // generate makes a completion route of a wire format. All that can be refused is refused before a stream starts.
 func (h *handler) generate(decode api.Decoder) func(*call) error {
 	return func(c *call) error {
-		request, encoder, err := c.decode(decode)
-		if err != nil {
-			return err
-		}
 		ctx, cancel := context.WithCancel(c.r.Context())
 		defer cancel() // a failed write ends the work too
-		generation, err := c.model.Start(ctx, request)
+		var (
+			request    *api.Request
+			encoder    api.Encoder
+			generation *instance.Generation
+		)
+		err := c.prepare(func(body *api.Object) (err error) {
+			if request, encoder, err = c.decode(body, decode); err == nil {
+				generation, err = c.model.Start(ctx, request)
+			}
+			return err
+		})
 		if err != nil {
 			return c.unlessHungUp(err)
 		}

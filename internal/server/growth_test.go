@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"syscall"
@@ -98,7 +99,7 @@ func BenchmarkGrowth(b *testing.B) {
 					var times, allocated [2]float64
 					for b.Loop() {
 						for i, scale := range []int{1, 10} {
-							took, bytes := refusalCost(b, h, request.path, []byte(object(`"max_tokens": 1`, request.members(scale))))
+							took, bytes := refusalCost(b, h, request.path, unseen(object(`"max_tokens": 1`, request.members(scale))))
 							if allocated[i] = float64(bytes); times[i] == 0 || took.Seconds() < times[i] {
 								times[i] = took.Seconds()
 							}
@@ -112,6 +113,19 @@ func BenchmarkGrowth(b *testing.B) {
 			}
 		})
 	}
+}
+
+var (
+	textStart = regexp.MustCompile(`"(?:content|prompt|output)": "`)
+	textCount int
+)
+
+// unseen numbers each text of a body, or the tokenizer would remember it.
+func unseen(body string) []byte {
+	return []byte(textStart.ReplaceAllStringFunc(body, func(start string) string {
+		textCount++
+		return fmt.Sprint(start, textCount)
+	}))
 }
 
 func processorTime() time.Duration {

@@ -19,17 +19,12 @@ const watchPing = 15 * time.Second
 
 // named is the model in the body, or else in the query.
 func (h *handler) named(c *call) (string, error) {
-	wanted := ""
-	if h.models.Several() && c.r.ContentLength != 0 {
-		body, err := c.body()
-		if err != nil {
+	if c.r.ContentLength != 0 {
+		if _, err := c.body(); err != nil {
 			return "", err
 		}
-		if body.String("model", &wanted); body.Err() != nil {
-			return "", body.Err()
-		}
 	}
-	return h.models.Resolve(cmp.Or(wanted, c.r.URL.Query().Get("model")))
+	return h.models.Resolve(cmp.Or(c.wanted, c.r.URL.Query().Get("model")))
 }
 
 // withModel keeps the request's model in memory while a route runs.

@@ -13,8 +13,13 @@ import (
 	"thimble/internal/router"
 )
 
-// farewellTimeout is how long the requests that a shutdown ended may take to tell their clients.
-const farewellTimeout = 2 * time.Second
+const (
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = 10 * time.Minute
+	// farewellTimeout is how long the requests that a shutdown ended may take to tell their clients.
+	farewellTimeout = 2 * time.Second
+)
 
 // Serve answers 503 while start runs, which is to start the router, and serves the models until ctx ends. It then lets
 // running requests finish for the drain time-out, ends the others with an error, and closes the router, which saves the prompt caches.

@@ -26,6 +26,7 @@ type handler struct {
 	config       config.Config
 	models       *router.Router
 	tally        *metrics.Tally
+	intake       *intake
 	// serving ends when the shutdown begins.
 	serving context.Context
 }
@@ -49,6 +50,9 @@ type call struct {
 	errorBody func(*api.Error) map[string]any
 	path      string // without --api-prefix
 	parsed    *api.Object
+	wanted    string // the body's model
+	intake    *intake
+	held      int64 // its share of the intake's bytes
 	// model is set on the routes that need one in memory.
 	model *instance.Instance
 	record
@@ -62,7 +66,7 @@ var errLoading = api.Errorf(http.StatusServiceUnavailable, "Loading model")
 func newHandler(serving context.Context, c config.Config, models *router.Router) *handler {
 	h := &handler{
 		routes: map[string]route{}, keys: newKeyring(c.Server.Keys), pingInterval: c.Server.PingInterval,
-		config: c, models: models, tally: metrics.NewTally(), serving: serving,
+		config: c, models: models, tally: metrics.NewTally(), intake: newIntake(), serving: serving,
 	}
 	get := func(serve func(*call) error) route { return route{method: http.MethodGet, serve: serve} }
 	post := func(serve func(*call) error) route { return route{method: http.MethodPost, serve: h.withModel(serve)} }
@@ -88,9 +92,9 @@ func newHandler(serving context.Context, c config.Config, models *router.Router)
 		"/v1/messages":                           claude(h.generate(anthropic.DecodeMessages)),
 		"/v1/messages/count_tokens":              claude(countTokens(anthropic.DecodeMessages, anthropic.TokenCount)),
 		"/infill":                                post(h.generate(llamacpp.DecodeInfill)),
-		"/tokenize":                              post(tokenize),
-		"/detokenize":                            post(detokenize),
-		"/apply-template":                        post(applyTemplate),
+		"/tokenize":                              post(textRoute(tokenize)),
+		"/detokenize":                            post(textRoute(detokenize)),
+		"/apply-template":                        post(textRoute(applyTemplate)),
 	} {
 		for path := range strings.FieldsSeq(paths) {
 			h.routes[path] = r
@@ -103,7 +107,9 @@ func newHandler(serving context.Context, c config.Config, models *router.Router)
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := &call{w: w, r: r, errorBody: openai.ErrorBody, record: record{began: time.Now(), status: http.StatusOK}}
+	c := &call{w: w, r: r, intake: h.intake, errorBody: openai.ErrorBody, record: record{began: time.Now(), status: http.StatusOK}}
+	defer func() { h.intake.held.Add(-c.held) }()
+	c.awaitBody()
 	err := h.dispatch(c)
 	if err != nil && !errors.Is(err, errHungUp) && !errors.Is(err, errReported) {
 		c.refuse(err)

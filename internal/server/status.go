@@ -2,11 +2,13 @@ package server
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
+	"thimble/internal/engine"
 	"thimble/internal/router"
 	"thimble/internal/router/pool"
 	"thimble/internal/version"
@@ -62,16 +64,8 @@ func (h *handler) slots(c *call) error {
 		return c.reply(llamacpp.Slots(nil))
 	}
 	status := view.Live.Slots
-	if value := c.r.URL.Query().Get("fail_on_no_slot"); value != "" && value != "0" && value != "false" {
-		busy := 0
-		for _, slot := range status {
-			if slot.Busy {
-				busy++
-			}
-		}
-		if busy == len(status) {
-			return api.Errorf(http.StatusServiceUnavailable, "no slot available")
-		}
+	if querySwitch(c, "fail_on_no_slot", false) && !slices.ContainsFunc(status, func(slot engine.SlotStatus) bool { return !slot.Busy }) {
+		return api.Errorf(http.StatusServiceUnavailable, "no slot available")
 	}
 	return c.reply(llamacpp.Slots(status))
 }
@@ -81,14 +75,14 @@ func slotAction(c *call) error {
 	if err != nil {
 		return api.Errorf(http.StatusBadRequest, "the path must end in a slot's number, as in /slots/0")
 	}
-	engine := c.model.Engine
-	act, describe := engine.SaveSlot, llamacpp.SlotSaved
+	slots := c.model.Engine
+	act, describe := slots.SaveSlot, llamacpp.SlotSaved
 	switch c.r.URL.Query().Get("action") {
 	case "save":
 	case "restore":
-		act, describe = engine.RestoreSlot, llamacpp.SlotRestored
+		act, describe = slots.RestoreSlot, llamacpp.SlotRestored
 	case "erase":
-		tokens, err := engine.EraseSlot(c.r.Context(), id)
+		tokens, err := slots.EraseSlot(c.r.Context(), id)
 		if err != nil {
 			return c.unlessHungUp(err)
 		}

@@ -4,66 +4,65 @@ import (
 	"thimble/internal/api"
 	"thimble/internal/api/llamacpp"
 	"thimble/internal/api/openai"
+	"thimble/internal/chat"
 )
 
-func tokenize(c *call) error {
-	body, err := c.body()
-	if err != nil {
-		return err
+// textRoute makes a route that needs only a model's tokenizer and template.
+func textRoute(answer func(c *call, body *api.Object) (reply any, err error)) func(*call) error {
+	return func(c *call) error {
+		var reply any
+		err := c.prepare(func(body *api.Object) (err error) {
+			reply, err = answer(c, body)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return c.reply(reply)
 	}
+}
+
+func tokenize(c *call, body *api.Object) (any, error) {
 	request, err := llamacpp.DecodeTokenize(body)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ids, err := c.model.Tokenize("content", request.Content, request.AddSpecial, request.ParseSpecial)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return c.reply(request.Reply(ids, c.model.Spelling))
+	return request.Reply(ids, c.model.Spelling)
 }
 
-func detokenize(c *call) error {
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
+func detokenize(c *call, body *api.Object) (any, error) {
 	ids, err := llamacpp.DecodeDetokenize(body)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	text, err := c.model.Detokenize("tokens", ids)
-	if err != nil {
-		return err
-	}
-	return c.reply(map[string]string{"content": text})
+	return map[string]string{"content": text}, err
 }
 
-func applyTemplate(c *call) error {
-	request, _, err := c.decode(func(body *api.Object, request *api.Request) (api.Encoder, error) {
+func (c *call) render(body *api.Object, decode api.Decoder) (chat.Prompt, error) {
+	request, _, err := c.decode(body, decode)
+	if err != nil {
+		return chat.Prompt{}, err
+	}
+	return c.model.Render(request)
+}
+
+func applyTemplate(c *call, body *api.Object) (any, error) {
+	prompt, err := c.render(body, func(body *api.Object, request *api.Request) (api.Encoder, error) {
 		openai.ReadConversation(body, request)
 		return nil, body.Err()
 	})
-	if err != nil {
-		return err
-	}
-	prompt, err := c.model.Render(request)
-	if err != nil {
-		return err
-	}
-	return c.reply(map[string]string{"prompt": prompt.Text})
+	return map[string]string{"prompt": prompt.Text}, err
 }
 
 // countTokens makes a route that tells the length of a request's prompt, even of one that would not fit.
 func countTokens(decode api.Decoder, describe func(tokens int) any) func(*call) error {
-	return func(c *call) error {
-		request, _, err := c.decode(decode)
-		if err != nil {
-			return err
-		}
-		prompt, err := c.model.Render(request)
-		if err != nil {
-			return err
-		}
-		return c.reply(describe(len(prompt.Tokens)))
-	}
+	return textRoute(func(c *call, body *api.Object) (any, error) {
+		prompt, err := c.render(body, decode)
+		return describe(len(prompt.Tokens)), err
+	})
 }

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"container/heap"
 	"errors"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -127,7 +128,8 @@ func (m *merger) first(text string) (id int32, size int) {
 }
 
 func (m *merger) encode(ids []int32, piece string) []int32 {
-	for m.symbols = m.symbols[:0]; piece != ""; {
+	m.symbols, m.queue = slices.Grow(m.symbols[:0], len(piece)), slices.Grow(m.queue, len(piece))
+	for piece != "" {
 		id, size := m.first(piece)
 		if at := int32(len(m.symbols)); id != None { // some vocabularies lack rare bytes, and their own tokenizers drop them
 			m.symbols = append(m.symbols, symbol{id, at - 1, at + 1})

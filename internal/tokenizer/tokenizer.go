@@ -28,6 +28,9 @@ const (
 // None is the id of a token that a vocabulary lacks.
 const None int32 = -1
 
+// LongestText bounds what one request may have encoded, since merging a long word takes about 40 times its bytes.
+const LongestText = 8 << 20
+
 const prefix = "tokenizer.ggml."
 
 // Files name one or two of the tokens that end a reply; models use all of these.
@@ -181,6 +184,14 @@ func (t *Tokenizer) IsEnd(id int32) bool { return slices.Contains(t.ends, id) }
 
 // EndTokens lists those that do. Do not change the result.
 func (t *Tokenizer) EndTokens() []int32 { return t.ends }
+
+// WithBOS puts BOS before a prompt, if the model wants one and the prompt lacks it.
+func (t *Tokenizer) WithBOS(ids []int32) []int32 {
+	if t.AddsBOS && (len(ids) == 0 || ids[0] != t.BOS) {
+		return slices.Insert(ids, 0, t.BOS)
+	}
+	return ids
+}
 
 // Encode appends a text's tokens. User-defined tokens are always recognised, and control tokens if asked.
 func (t *Tokenizer) Encode(ids []int32, text string, control bool) []int32 {

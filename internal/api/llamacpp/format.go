@@ -25,7 +25,7 @@ func readFormat(body *api.Object, request *api.Request) {
 		}
 		schema := format.Raw("schema", jsondoc.Object)
 		switch {
-		case kind == "" && len(format.Fields()) > 0:
+		case kind == "" && !format.Empty():
 			format.Require("type")
 		case kind == "json_schema":
 			format.Require("schema")

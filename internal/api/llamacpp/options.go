@@ -34,7 +34,6 @@ func ReadOptions(body *api.Object, request *api.Request) Extras {
 }
 
 func readOptions(body *api.Object, request *api.Request) (extras Extras) {
-	body.String("model", new(string)) // one model answers to any name
 	body.Bool("stream", &request.Stream)
 	body.Bool("cache_prompt", &request.CachePrompt)
 	body.Bool("ignore_eos", &request.IgnoreEOS)

@@ -24,10 +24,15 @@ func DecodeTokenize(body *api.Object) (Tokenize, error) {
 	return t, body.Err()
 }
 
+const mostPieces = 1 << 20
+
 // Reply lists the tokens, with their pieces if those were asked for: as text, or as bytes if they are not UTF-8.
-func (t Tokenize) Reply(ids []int32, piece func(id int32) []byte) any {
+func (t Tokenize) Reply(ids []int32, piece func(id int32) []byte) (any, error) {
 	if !t.WithPieces {
-		return map[string]any{"tokens": append([]int32{}, ids...)}
+		return map[string]any{"tokens": append([]int32{}, ids...)}, nil
+	}
+	if len(ids) > mostPieces {
+		return nil, api.Invalid("with_pieces", "can list %d tokens, and the text has %d; send it in parts", mostPieces, len(ids))
 	}
 	type token struct {
 		ID    int32 `json:"id"`
@@ -41,7 +46,7 @@ func (t Tokenize) Reply(ids []int32, piece func(id int32) []byte) any {
 			tokens[i] = token{id, byteNumbers(bytes)}
 		}
 	}
-	return map[string]any{"tokens": tokens}
+	return map[string]any{"tokens": tokens}, nil
 }
 
 // DecodeDetokenize reads the ids of a request to /detokenize.

@@ -27,7 +27,10 @@ var idleNumbers = []struct {
 // samplerOrder is the one order in which samplers run.
 var samplerOrder = []string{"penalties", "top_k", "top_p", "min_p", "temperature"}
 
-const samplerLetters = "ekpmt"
+const (
+	samplerLetters = "ekpmt"
+	mostSamplers   = 256
+)
 
 func refuseUnsupported(body *api.Object) {
 	for _, field := range idleNumbers {
@@ -60,7 +63,10 @@ func readSamplers(body *api.Object, params *sample.Params) {
 	}
 	order := samplerOrder
 	if body.Kind("samplers") == jsondoc.String {
-		names, order = strings.Split(names[0], ""), strings.Split(samplerLetters, "")
+		names, order = strings.SplitN(names[0], "", mostSamplers+1), strings.Split(samplerLetters, "")
+	}
+	if len(names) > mostSamplers {
+		body.Fail("samplers", "may name at most %d", mostSamplers)
 	}
 	if slices.Contains(names, "infill") || slices.Contains(names, "i") {
 		body.Warn("the infill sampler was left out, because there is none")

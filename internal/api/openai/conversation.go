@@ -55,6 +55,7 @@ func readMessage(m *api.Object) chat.Message {
 		return "", true
 	})
 	for _, call := range m.Objects("tool_calls", api.MaxParts) {
+		call.Typed("type", jsondoc.String)
 		function := call.Object("function")
 		message.ToolCalls = append(message.ToolCalls,
 			chat.ToolCall{ID: call.Text("id"), Name: function.Text("name"), Arguments: chat.ArgumentObject(function.Value("arguments"))})

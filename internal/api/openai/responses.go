@@ -36,6 +36,7 @@ func DecodeResponse(body *api.Object, request *api.Request) (api.Encoder, error)
 		}
 	}
 	llamacpp.RefuseIfSet(body, "background")
+	body.Typed("metadata", jsondoc.Object)
 	llamacpp.ReadOptions(body, request)
 	var include []string
 	body.Strings("include", &include)
