@@ -65,8 +65,10 @@ func (s *Splits) newKeyMaker() *keyMaker {
 }
 
 func (k *keyMaker) pass(tokens []int32) {
-	k.buffer = appendTokens(k.buffer[:0], tokens)
-	k.before.Write(k.buffer)
+	for some := range slices.Chunk(tokens, 1024) {
+		k.buffer = appendTokens(k.buffer[:0], some)
+		k.before.Write(k.buffer)
+	}
 }
 
 // key is that of a passage that comes next. Its text holds until the next call.

@@ -34,7 +34,7 @@ func Parse(text []byte, deepest int) (Value, error) {
 	if len(text) > math.MaxInt32 {
 		return Value{}, errors.New("is larger than 2 GiB")
 	}
-	p := parser{document: &document{text: text}, deepest: deepest}
+	p := parser{document: &document{text: text, nodes: make([]node, 0, 8+min(len(text)/64, 1<<14))}, deepest: deepest}
 	p.decoder.Reset(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	err := p.value(false)
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {

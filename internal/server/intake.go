@@ -46,7 +46,7 @@ func (c *call) awaitBody() {
 	}
 }
 
-// body reads the request's JSON object, whatever content type it claims: curl -d claims a form.
+// body reads the request's JSON object, whatever content type it claims: curl -d claims a form. An empty body has no fields.
 func (c *call) body() (*api.Object, error) {
 	if c.parsed != nil {
 		return c.parsed, nil
@@ -54,6 +54,9 @@ func (c *call) body() (*api.Object, error) {
 	data, err := c.readBody()
 	if err != nil {
 		return nil, err
+	}
+	if len(data) == 0 {
+		data = []byte("{}")
 	}
 	if c.parsed, err = api.ParseObject(data); err != nil {
 		return nil, err

@@ -19,10 +19,8 @@ const watchPing = 15 * time.Second
 
 // named is the model in the body, or else in the query.
 func (h *handler) named(c *call) (string, error) {
-	if c.r.ContentLength != 0 {
-		if _, err := c.body(); err != nil {
-			return "", err
-		}
+	if _, err := c.body(); err != nil {
+		return "", err
 	}
 	return h.models.Resolve(cmp.Or(c.wanted, c.r.URL.Query().Get("model")))
 }

@@ -13,7 +13,7 @@ func (t *Tokenizer) findInfill(named func(name string) int32) Infill {
 			return id
 		}
 		for _, spelling := range []string{"<|" + spelling + "|>", "<" + spelling + ">"} {
-			if id := t.SpecialAt(spelling, true); id != None && t.spellings[id] == spelling {
+			if id := t.SpecialAt(spelling, true); id != None && t.Spelling(id) == spelling {
 				return id
 			}
 		}

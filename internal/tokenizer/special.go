@@ -99,7 +99,7 @@ func (t *Tokenizer) cut(text string, among *spellingSet, control bool) iter.Seq2
 			if !yield(text[:at], id) || id == None {
 				return
 			}
-			text = text[at+len(t.spellings[id]):]
+			text = text[at+len(t.Spelling(id)):]
 		}
 	}
 }

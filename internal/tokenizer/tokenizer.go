@@ -46,9 +46,10 @@ type Tokenizer struct {
 	AddsBOS bool
 	Infill  Infill
 
-	spellings []string
+	spellings string   // all of them, which is quicker to read and to mark than a string each
+	offsets   []uint32 // where each starts, and the last ends
 	kinds     []Kind
-	ids       map[string]int32 // of normal tokens, by their bytes
+	ids       map[string]int32 // of normal tokens, by their bytes; kept only if the rule looks pieces up
 	bytes     [256]int32
 	merges    map[[2]int32]merge
 	specials  spellingSet
@@ -84,6 +85,9 @@ func New(meta gguf.Meta) (*Tokenizer, error) {
 	t.ends = slices.DeleteFunc(append(t.ends, t.EOS, id("eot"), id("eom")), func(id int32) bool { return id == None })
 	slices.Sort(t.ends)
 	t.ends = slices.Compact(t.ends)
+	if !rule.characters && !rule.wholeWords {
+		t.ids = nil
+	}
 	return t, nil
 }
 
@@ -113,7 +117,7 @@ func (t *Tokenizer) readTokens(meta gguf.Meta) error {
 	if len(texts) == 0 || typed && len(kinds) != len(texts) {
 		return errors.New("the vocabulary is missing or damaged")
 	}
-	t.spellings, t.kinds, t.ids = make([]string, len(texts)), make([]Kind, len(texts)), make(map[string]int32, len(texts))
+	t.offsets, t.kinds, t.ids = make([]uint32, len(texts)+1), make([]Kind, len(texts)), make(map[string]int32, len(texts))
 	for b := range t.bytes {
 		t.bytes[b] = None
 	}
@@ -121,13 +125,17 @@ func (t *Tokenizer) readTokens(meta gguf.Meta) error {
 	if t.split.characters {
 		read = t.readCharacterToken
 	}
+	var spellings strings.Builder
 	for i, text := range texts {
 		kind := Normal
 		if typed {
 			kind = Kind(kinds[i])
 		}
-		t.spellings[i], t.kinds[i] = read(int32(i), text, kind)
+		text, t.kinds[i] = read(int32(i), text, kind)
+		spellings.WriteString(text)
+		t.offsets[i+1] = uint32(spellings.Len()) // a file's header is far smaller than 4 GiB
 	}
+	t.spellings = spellings.String()
 	return nil
 }
 
@@ -155,15 +163,15 @@ func (t *Tokenizer) register(id int32, spelling string, kind Kind) {
 }
 
 // Size is the number of tokens.
-func (t *Tokenizer) Size() int { return len(t.spellings) }
+func (t *Tokenizer) Size() int { return len(t.kinds) }
 
 // Spelling is a token's text, whatever its kind. It need not be valid UTF-8.
-func (t *Tokenizer) Spelling(id int32) string { return t.spellings[id] }
+func (t *Tokenizer) Spelling(id int32) string { return t.spellings[t.offsets[id]:t.offsets[id+1]] }
 
 // AppendSpellings joins those of several tokens.
 func (t *Tokenizer) AppendSpellings(text []byte, ids []int32) []byte {
 	for _, id := range ids {
-		text = append(text, t.spellings[id]...)
+		text = append(text, t.Spelling(id)...)
 	}
 	return text
 }
@@ -176,7 +184,7 @@ func (t *Tokenizer) Piece(id int32) string {
 	if kind := t.kinds[id]; kind == Control || kind == Unknown || kind == Unused {
 		return ""
 	}
-	return t.spellings[id]
+	return t.Spelling(id)
 }
 
 // IsEnd reports whether a token ends a reply.
