@@ -11,6 +11,7 @@ import (
 
 	"thimble/internal/gguf"
 	"thimble/internal/run"
+	"thimble/internal/state"
 )
 
 const heatVersion = 1
@@ -62,9 +63,5 @@ func writeHeat(path string, status run.ExpertStatus) error {
 	if err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
-	partial := fmt.Sprint(path, ".", os.Getpid())
-	if err := os.WriteFile(partial, data, 0o600); err != nil {
-		return errors.Join(err, os.Remove(partial))
-	}
-	return os.Rename(partial, path)
+	return state.WriteAtomically(path, func(file *os.File) error { _, err := file.Write(data); return err })
 }
