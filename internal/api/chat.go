@@ -17,6 +17,7 @@ const (
 	MaxParts         = 4096
 	MaxTools         = 2048
 	MaxToolNameBytes = 512
+	maxKwargs        = 1024
 )
 
 // unreadable names, by the type of a part, what a model of text cannot take in.

@@ -275,11 +275,15 @@ func (o *Object) OneOf(name string, choices ...string) (choice string) {
 	return choice
 }
 
-// Fields returns all fields as they were sent.
-func (o *Object) Fields() map[string]json.RawMessage {
+// Fields returns all fields of an object, which may have at most limit, as they were sent.
+func (o *Object) Fields(name string, limit int) map[string]json.RawMessage {
+	object, _ := o.Typed(name, jsondoc.Object)
 	fields := map[string]json.RawMessage{}
-	for name, value := range o.value.Members() {
-		fields[name] = value.Raw()
+	for key, value := range object.Members() {
+		if fields[key] = value.Raw(); len(fields) > limit {
+			o.Fail(name, "holds more than the limit of %d fields", limit)
+			return nil
+		}
 	}
 	return fields
 }

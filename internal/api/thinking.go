@@ -44,7 +44,7 @@ func ReadThinking(body *Object, r *Request) {
 		}
 	}
 	kwargs, thinking, reasoning := body.Object("chat_template_kwargs"), body.Object("thinking"), body.Object("reasoning")
-	r.AddKwargs(kwargs.Fields())
+	r.AddKwargs(body.Fields("chat_template_kwargs", maxKwargs))
 	kwargs.Typed("preserve_thinking", jsondoc.Boolean)
 	readSwitch(kwargs, "enable_thinking")
 	readSwitch(body, "enable_thinking")

@@ -9,12 +9,16 @@ import (
 	"thimble/internal/tokenizer"
 )
 
-// spell matches a text in which special tokens are spelled out.
-type spell func(text string) *grammar.Expr
+// grammarWriter is what the grammars of one request's tools share.
+type grammarWriter struct {
+	vocabulary *tokenizer.Tokenizer
+	budget     *grammar.Budget
+}
 
-func (t *Template) spell(text string) *grammar.Expr {
+// spell matches a text in which special tokens are spelled out.
+func (w *grammarWriter) spell(text string) *grammar.Expr {
 	var parts []*grammar.Expr
-	for plain, special := range t.vocabulary.Specials(text, true) {
+	for plain, special := range w.vocabulary.Specials(text, true) {
 		if parts = append(parts, grammar.Literal(plain)); special != tokenizer.None {
 			parts = append(parts, grammar.Token(special))
 		}
@@ -25,16 +29,17 @@ func (t *Template) spell(text string) *grammar.Expr {
 // CallGrammar matches one or more calls to the tools. The warnings name what it cannot enforce.
 func (t *Template) CallGrammar(tools []Function, oneCall bool) (calls *grammar.Expr, warnings []string, err error) {
 	f, bodies := t.family, make([]*grammar.Expr, len(tools))
+	w := &grammarWriter{t.vocabulary, new(grammar.Budget)}
 	for i, tool := range tools {
 		var relaxed []string
-		if bodies[i], relaxed, err = f.callGrammar(tool, t.spell); err != nil {
+		if bodies[i], relaxed, err = f.callGrammar(tool, w); err != nil {
 			return nil, nil, fmt.Errorf("tool %.80q: %w", tool.Name, err)
 		}
 		for _, warning := range relaxed {
 			warnings = append(warnings, fmt.Sprintf("tool %.80q: %s", tool.Name, warning))
 		}
 	}
-	call := grammar.Seq(t.spell(f.callOpen), grammar.Choice(bodies...), t.spell(f.callClose))
+	call := grammar.Seq(w.spell(f.callOpen), grammar.Choice(bodies...), w.spell(f.callClose))
 	if oneCall || !t.Abilities.ParallelCalls {
 		return call, warnings, nil
 	}

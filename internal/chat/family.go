@@ -34,7 +34,7 @@ type family struct {
 	// the call is beyond doubt.
 	readCall func(p *Parser, tagged bool) bool
 	// callGrammar matches the same, for one tool, as the template would write it.
-	callGrammar func(tool Function, spell spell) (e *grammar.Expr, warnings []string, err error)
+	callGrammar func(tool Function, w *grammarWriter) (e *grammar.Expr, warnings []string, err error)
 }
 
 // families are tried in order.

@@ -18,8 +18,8 @@ var gemma = &family{
 
 const gemmaCall, gemmaQuote = "call:", `<|"|>`
 
-func gemmaCallGrammar(tool Function, spell spell) (*grammar.Expr, []string, error) {
-	arguments, warnings, err := grammar.SchemaArguments(tool.Parameters, grammar.Style{Quote: spell(gemmaQuote), BareKeys: true, Compact: true})
+func gemmaCallGrammar(tool Function, w *grammarWriter) (*grammar.Expr, []string, error) {
+	arguments, warnings, err := grammar.SchemaArguments(tool.Parameters, grammar.Style{Quote: w.spell(gemmaQuote), BareKeys: true, Compact: true}, w.budget)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -25,9 +25,9 @@ var llamaJSON = &family{
 	readCall: readEitherCall, callGrammar: jsonCallGrammar("parameters", ""),
 }
 
-func jsonCallGrammar(key, padding string) func(Function, spell) (*grammar.Expr, []string, error) {
-	return func(tool Function, _ spell) (*grammar.Expr, []string, error) {
-		arguments, warnings, err := grammar.SchemaArguments(tool.Parameters, grammar.Style{})
+func jsonCallGrammar(key, padding string) func(Function, *grammarWriter) (*grammar.Expr, []string, error) {
+	return func(tool Function, w *grammarWriter) (*grammar.Expr, []string, error) {
+		arguments, warnings, err := grammar.SchemaArguments(tool.Parameters, grammar.Style{}, w.budget)
 		if err != nil {
 			return nil, nil, err
 		}

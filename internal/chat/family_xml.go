@@ -22,9 +22,9 @@ const (
 	doubtfulValue = 64
 )
 
-func xmlCallGrammar(tool Function, _ spell) (*grammar.Expr, []string, error) {
+func xmlCallGrammar(tool Function, w *grammarWriter) (*grammar.Expr, []string, error) {
 	parameters, warnings, err := grammar.SchemaTagged(tool.Parameters,
-		grammar.Tags{BeforeName: parameterOpen, AfterName: ">\n", EndValue: "\n" + parameterClose, After: "\n"})
+		grammar.Tags{BeforeName: parameterOpen, AfterName: ">\n", EndValue: "\n" + parameterClose, After: "\n"}, w.budget)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -19,7 +19,7 @@ var byteVocabulary = sync.OnceValue(func() *grammar.Vocabulary {
 
 // fits reports whether a tool's schema allows a JSON value for a parameter.
 func fits(tool Function, key, value string) bool {
-	arguments, _, err := grammar.SchemaArguments(tool.Parameters, grammar.Style{})
+	arguments, _, err := grammar.SchemaArguments(tool.Parameters, grammar.Style{}, new(grammar.Budget))
 	if err != nil {
 		return false
 	}

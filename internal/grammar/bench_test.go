@@ -99,7 +99,7 @@ func BenchmarkHundredTools(b *testing.B) {
 	for b.Loop() {
 		tools := make([]*Expr, len(schemas))
 		for i, schema := range schemas {
-			parameters, _, err := SchemaTagged(schema, qwenTags)
+			parameters, _, err := SchemaTagged(schema, qwenTags, new(Budget))
 			tools[i] = Seq(Literal(fmt.Sprintf("<function=tool_%d>\n", i)), must(parameters, err), Literal("</function>"))
 		}
 		m := must(NewMatcher(must(Compile(Choice(tools...))), vocabulary))

@@ -7,7 +7,7 @@
 //
 //	// A call in Qwen's XML form; the JSON forms and Gemma's use SchemaArguments.
 //	tags := grammar.Tags{BeforeName: "<parameter=", AfterName: ">\n", EndValue: "\n</parameter>", After: "\n"}
-//	parameters, warnings, err := grammar.SchemaTagged(schema, tags)
+//	parameters, warnings, err := grammar.SchemaTagged(schema, tags, new(grammar.Budget))
 //	tool := grammar.Seq(grammar.Literal("<function="+name+">\n"), parameters, grammar.Literal("</function>\n"))
 //	call := grammar.Seq(grammar.Token(open), grammar.Literal("\n"), grammar.Choice(tools...), grammar.Token(end))
 //	compiled, err := grammar.Compile(grammar.Seq(call, grammar.Repeat(grammar.Seq(grammar.Literal("\n"), call), 0, grammar.Unbounded)))

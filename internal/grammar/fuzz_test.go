@@ -43,8 +43,8 @@ func FuzzSchema(f *testing.F) {
 			}
 			return "", false
 		}
-		reply(SchemaTagged(schema, qwenTags))
-		reply(SchemaArguments(schema, Style{Quote: Token(tokenQuote), BareKeys: true, Compact: true}))
+		reply(SchemaTagged(schema, qwenTags, new(Budget)))
+		reply(SchemaArguments(schema, Style{Quote: Token(tokenQuote), BareKeys: true, Compact: true}, new(Budget)))
 		if text, ended := reply(SchemaValue(schema, Style{})); ended && !json.Valid([]byte(text)) {
 			t.Fatalf("%q is not JSON", text)
 		}

@@ -5,7 +5,7 @@ import "fmt"
 const (
 	maxSource     = 1 << 20  // bytes of one grammar or schema
 	maxNesting    = 200      // levels of brackets in either
-	maxParts      = 1 << 20  // expressions in a compiled grammar, and steps to read one schema
+	maxParts      = 1 << 20  // expressions in a compiled grammar, and steps to read its schemas
 	maxWork       = 1 << 22  // steps of the matcher for one token
 	maxLiveBytes  = 64 << 20 // of the open parses of one reply
 	maxWideRanges = 1 << 15  // beyond ASCII in a grammar's classes; each can take dozens of parts

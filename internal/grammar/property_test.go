@@ -95,7 +95,7 @@ func TestGrammarsMatchAsTheObviousMatcherDoes(t *testing.T) {
 }
 
 func TestEveryViewOfTheNextTokensAgrees(t *testing.T) {
-	grammars := []*Grammar{compiled(SchemaTagged([]byte(`{"properties":{"a":{"maxLength":5},"b":{}},"additionalProperties":true}`), qwenTags))}
+	grammars := []*Grammar{compiled(SchemaTagged([]byte(`{"properties":{"a":{"maxLength":5},"b":{}},"additionalProperties":true}`), qwenTags, new(Budget)))}
 	grammars = append(grammars, gbnf(`root ::= ("a"{40,90} "\"" | [ab]{35} "c"){0,20}`), must(Compile(until("\"", 40, 90))))
 	for _, c := range gbnfCases {
 		grammars = append(grammars, gbnf(c.source))

@@ -8,20 +8,23 @@ import (
 	"slices"
 )
 
+// Budget counts the steps of reading all the tools of one request, which share one limit. It starts at its zero value.
+type Budget struct{ steps int }
+
 // SchemaValue matches the JSON that a schema allows, with an object's properties in the schema's order. The warnings
 // name the keywords that it cannot enforce. For any JSON object, give {"type":"object"}.
 func SchemaValue(schema []byte, style Style) (e *Expr, warnings []string, err error) {
-	return (&schemaReader{style: style, ordered: true}).read(schema, asValue)
+	return (&schemaReader{Budget: new(Budget), style: style, ordered: true}).read(schema, asValue)
 }
 
 // SchemaArguments matches a tool's arguments as one object, with properties in any order. A tool with no schema has none.
-func SchemaArguments(schema []byte, style Style) (e *Expr, warnings []string, err error) {
-	return (&schemaReader{style: style}).read(schema, asArguments)
+func SchemaArguments(schema []byte, style Style, budget *Budget) (e *Expr, warnings []string, err error) {
+	return (&schemaReader{Budget: budget, style: style}).read(schema, asArguments)
 }
 
 // SchemaTagged matches a tool's arguments as tagged parameters in any order: strings raw, and other values as JSON.
-func SchemaTagged(schema []byte, tags Tags) (e *Expr, warnings []string, err error) {
-	return (&schemaReader{tags: tags}).read(schema, asTagged)
+func SchemaTagged(schema []byte, tags Tags, budget *Budget) (e *Expr, warnings []string, err error) {
+	return (&schemaReader{Budget: budget, tags: tags}).read(schema, asTagged)
 }
 
 // role is how a value is written.
@@ -43,6 +46,7 @@ const (
 // schemaReader turns terms into expressions. A term is a schema, of which only its own keywords count, or the list of
 // an anyOf or oneOf. A value must satisfy all of its terms.
 type schemaReader struct {
+	*Budget
 	style   Style
 	tags    Tags
 	ordered bool
@@ -57,7 +61,6 @@ type schemaReader struct {
 	compiled   map[*value]textPattern
 	relaxed    map[*value]bool
 	warnings   []string
-	steps      int
 	err        error
 }
 
@@ -95,7 +98,7 @@ func (r *schemaReader) fail(format string, args ...any) {
 // spend counts work, and reports whether to go on.
 func (r *schemaReader) spend(steps int) bool {
 	if r.steps += steps; r.steps > maxParts && r.err == nil {
-		r.fail("the schema takes more than %d steps to read; combine fewer schemas with allOf, anyOf and oneOf, or send a smaller one", maxParts)
+		r.fail("the request's schemas take more than %d steps to read; combine fewer with allOf, anyOf and oneOf, or send fewer or smaller ones", maxParts)
 	}
 	return r.err == nil
 }

@@ -145,7 +145,7 @@ func TestFormatsValidate(t *testing.T) {
 func TestInstancesMatchIfTheyAreValid(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		schema := must(json.Marshal(object{"properties": object{"v": object{"$ref": "#/$defs/s"}}, "$defs": object{"s": drawSchema(t, 2, true, false)}}))
-		e, warnings, err := SchemaArguments(schema, Style{})
+		e, warnings, err := SchemaArguments(schema, Style{}, new(Budget))
 		g, validate := must(Compile(must(e, err))), validator(schema)
 		for range 30 {
 			text := string(must(json.MarshalIndent(object{"v": drawInstance(t, 2)}, "", " ")))

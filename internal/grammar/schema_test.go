@@ -108,17 +108,17 @@ func TestToolArgumentsComeInAnyOrder(t *testing.T) {
 	schema := []byte(`{"type":"object","required":["needle"],"properties":{"needle":{"type":"string"},"dir":{"enum":["a b","c"]},
 		"n":{"type":["integer","null"]},"id":{"type":"string","minLength":2,"maxLength":3},
 		"rows":{"type":"array","items":{"type":"object","properties":{"t":{"type":"string"}}}}}}`)
-	check(t, compiled(SchemaTagged(schema, qwenTags)), "tagged", []string{
+	check(t, compiled(SchemaTagged(schema, qwenTags, new(Budget))), "tagged", []string{
 		tagged("dir", "a b", "needle", "\t\"x\"\n</param\n"), tagged("needle", "", "n", "12", "rows", `[{"t": "x"}]`, "id", "é\n🔑"),
 	}, []string{
 		"", tagged("dir", "c"), tagged("needle", "x", "needle", "x"), tagged("needle", "x", "n", "x"), tagged("needle", "x", "other", "x"),
 		tagged("needle", "x\n</parameter>y"), tagged("needle", "\xff"), tagged("needle", "", "id", "a"), tagged("needle", "", "id", "abcd"),
 	})
-	check(t, compiled(SchemaArguments(schema, Style{})), "JSON", []string{`{"dir": "c", "needle": "x"}`}, []string{`{"dir":"c"}`, `{"needle":"","needle":""}`})
-	check(t, compiled(SchemaArguments(schema, Style{Quote: Token(tokenQuote), BareKeys: true, Compact: true})), "bare",
+	check(t, compiled(SchemaArguments(schema, Style{}, new(Budget))), "JSON", []string{`{"dir": "c", "needle": "x"}`}, []string{`{"dir":"c"}`, `{"needle":"","needle":""}`})
+	check(t, compiled(SchemaArguments(schema, Style{Quote: Token(tokenQuote), BareKeys: true, Compact: true}, new(Budget))), "bare",
 		[]string{`{rows:[{t:<|"|>x},"y\<|"|>}],n:2,needle:<|"|><|"|>}`}, []string{`{needle:"x"}`, `{needle: <|"|><|"|>}`, `{needle:<|"|>a<|"|>b<|"|>}`})
 	for _, none := range []string{``, `null`, `{}`, `{"type":"object","properties":{}}`} {
-		check(t, compiled(SchemaArguments([]byte(none), Style{})), none, []string{`{}`}, []string{`{"a":1}`, `1`})
-		check(t, compiled(SchemaTagged([]byte(none), qwenTags)), none, []string{``}, []string{tagged("a", "1")})
+		check(t, compiled(SchemaArguments([]byte(none), Style{}, new(Budget))), none, []string{`{}`}, []string{`{"a":1}`, `1`})
+		check(t, compiled(SchemaTagged([]byte(none), qwenTags, new(Budget))), none, []string{``}, []string{tagged("a", "1")})
 	}
 }

@@ -20,15 +20,6 @@ import (
 	"thimble/internal/testmodel"
 )
 
-// list joins count copies of a format, each with its number.
-func list(format string, count int) string {
-	items := make([]string, count)
-	for i := range items {
-		items[i] = strings.ReplaceAll(format, "#", fmt.Sprint(i))
-	}
-	return strings.Join(items, ", ")
-}
-
 const (
 	prose       = `The quick brown fox, 12 of them, jumps over the \"lazy\" dog; naïve 鍵 <b>.\n`
 	someSchema  = `{"type": "object", "required": ["path"], "properties": {"path": {"type": "string", "description": "` + prose + `"}, "n#": {"type": "integer"}}}`

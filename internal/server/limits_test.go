@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"thimble/internal/api"
 	"thimble/internal/config"
 	"thimble/internal/testmodel"
 )
@@ -26,6 +27,15 @@ func limitedHandler(t *testing.T) *handler {
 	c := config.Default()
 	c.Model.Path, c.Model.Threads, c.Model.Context, c.Slots.SavePath = testmodel.Write(t, shape), 1, 4096, t.TempDir()
 	return loadedHandler(t, c)
+}
+
+// list joins count copies of a format, each with its number.
+func list(format string, count int) string {
+	items := make([]string, count)
+	for i := range items {
+		items[i] = strings.ReplaceAll(format, "#", fmt.Sprint(i))
+	}
+	return strings.Join(items, ", ")
 }
 
 func post(h *handler, path, body string) (status int, message string) {
@@ -42,6 +52,8 @@ func TestPastALimitTheRefusalNamesItAndTakesLittleMemory(t *testing.T) {
 	h := limitedHandler(t)
 	array := func(item string, count int) string { return "[" + strings.Repeat(item+",", count-1) + item + "]" }
 	nested := func(depth int) string { return strings.Repeat(`{"a":`, depth) + "1" + strings.Repeat("}", depth) }
+	choices := `{"anyOf": [` + list(`{"properties": {"k#": {"type": "integer", "minimum": 3, "maximum": 123456789}}}`, 4) + "]}"
+	branching := `{"properties": {"a": {"allOf": ` + array(choices, 4) + "}}}"
 	long := `"` + strings.Repeat("a", 8<<20+1) + `"`
 	for _, test := range [][3]string{
 		{"/completion", `"prompt": "` + strings.Repeat("a", maxBodyBytes) + `"`, "32 MiB"},
@@ -61,6 +73,8 @@ func TestPastALimitTheRefusalNamesItAndTakesLittleMemory(t *testing.T) {
 		{chatRoute, `"messages": ` + array("{}", 32769), "limit is 32768"},
 		{claudeRoute, `"messages": [{"role": "user", "content": ` + array("{}", 4097) + "}]", "limit is 4096"},
 		{responsesRoute, `"input": "a", "tools": ` + array("{}", 2049), "limit is 2048"},
+		{chatRoute, hello + `, "chat_template_kwargs": {` + list(`"k#": 1`, 1025) + "}", "1024 fields"},
+		{chatRoute, hello + `, "tool_choice": "required", "tools": [` + list(`{"name": "t#", "parameters": `+branching+"}", 100) + "]", "1048576 steps"},
 		{chatRoute, hello + `, "chat_template_kwargs": {"a": ` + nested(201) + "}", "200 levels"},
 		{chatRoute, `"messages": [{"role": "assistant", "tool_calls": [{"function": {"arguments": "{\"a\": ` + array("{}", 1<<20) + `}"}}]}]`, "1048576 values"},
 	} {
@@ -81,6 +95,17 @@ func TestPastALimitTheRefusalNamesItAndTakesLittleMemory(t *testing.T) {
 		if status, message := post(h, "/tokenize", fmt.Sprintf(`{"content": %q}`, content)); status != want {
 			t.Errorf("with room for 20 bytes, %q gives %d %s", content, status, message)
 		}
+	}
+}
+
+func TestTheMostToolsOfAnOrdinarySizeCanBeRequired(t *testing.T) {
+	if testing.Short() {
+		t.Skip("large bodies are slow under the race detector")
+	}
+	schema := `{"properties": {` + list(`"s#": {"type": "string", "maxLength": 2000}, "n#": {"type": "integer", "minimum": 1}`, 5) + "}}"
+	body := object(hello, `"tool_choice": "required", "tools": [`+list(`{"name": "t#", "parameters": `+schema+"}", api.MaxTools)+"]")
+	if _, message := post(limitedHandler(t), chatRoute, body); !strings.Contains(message, "exceeds the available context size") { // the last check
+		t.Error(message)
 	}
 }
 

@@ -1,88 +1,45 @@
 package tokenizer
 
 import (
-	"container/heap"
-	"errors"
 	"slices"
-	"strings"
 	"unicode/utf8"
-
-	"thimble/internal/gguf"
 )
 
-// byteOfRune undoes the mapping by which vocabularies spell every byte as a printable character.
-var byteOfRune = func() (bytes [256 + 68]byte) {
-	spare := 256
-	for b := range 256 {
-		if printable := b >= 33 && b <= 126 || b >= 161 && b != 173; printable {
-			bytes[b] = byte(b)
-		} else {
-			bytes[spare] = byte(b)
-			spare++
-		}
-	}
-	return bytes
-}()
-
-func unmapBytes(text string) string {
-	var bytes strings.Builder
-	for _, r := range text {
-		if int(r) < len(byteOfRune) {
-			bytes.WriteByte(byteOfRune[r])
-		} else {
-			bytes.WriteRune(r)
-		}
-	}
-	return bytes.String()
-}
-
-type merge struct{ rank, result int32 }
-
-func (t *Tokenizer) readMerges(meta gguf.Meta) error {
-	lines, ok := meta.Strings(prefix + "merges")
-	if !ok {
-		return errors.New("the vocabulary has no merges")
-	}
-	t.merges = make(map[[2]int32]merge, len(lines))
-	for rank := len(lines) - 1; rank >= 0; rank-- { // so that the first of two equal lines wins
-		left, right, _ := strings.Cut(lines[rank], " ")
-		if t.split.characters {
-			left, right = strings.ReplaceAll(left, spaceMark, " "), strings.ReplaceAll(right, spaceMark, " ")
-		} else {
-			left, right = unmapBytes(left), unmapBytes(right)
-		}
-		a, hasLeft := t.ids[left]
-		b, hasRight := t.ids[right]
-		if result, ok := t.ids[left+right]; ok && hasLeft && hasRight {
-			t.merges[[2]int32{a, b}] = merge{int32(rank), result}
-		}
-	}
-	return nil
-}
-
-// symbol is a token in a doubly linked list. One that was merged into its left neighbour has the id None.
-type symbol struct{ id, previous, next int32 }
-
-// candidate is a merge of the symbol at left with the next, if they still hold the pair.
-type candidate struct {
+// symbol is a token in a doubly linked list.
+type symbol struct {
+	id, previous, next int32
+	// merge is that with the next. Its rank is noMerge if there is none, or if the symbol has gone into its left neighbour.
 	merge
-	left int32
-	pair [2]int32
 }
 
-type candidates []candidate
+const noMerge = -1
 
-func (c candidates) Len() int      { return len(c) }
-func (c candidates) Swap(i, j int) { c[i], c[j] = c[j], c[i] }
-func (c candidates) Less(i, j int) bool {
-	return c[i].rank < c[j].rank || c[i].rank == c[j].rank && c[i].left < c[j].left
+// candidates is a heap of merges, each its rank and then its left symbol's position.
+type candidates []uint64
+
+func (c *candidates) push(rank, left int32) {
+	added := uint64(rank)<<32 | uint64(left)
+	heap, at := append(*c, added), len(*c)
+	for ; at > 0 && heap[(at-1)/2] > added; at = (at - 1) / 2 {
+		heap[at] = heap[(at-1)/2]
+	}
+	heap[at], *c = added, heap
 }
 
-// Push and Pop only complete heap.Interface: going through them would allocate for each merge.
-func (c *candidates) Push(x any) { *c = append(*c, x.(candidate)) }
-func (c *candidates) Pop() any {
-	*c = (*c)[:len(*c)-1]
-	return nil
+func (c *candidates) pop() (rank, left int32) {
+	heap, at, count := *c, 0, len(*c)-1
+	best, moved := heap[0], heap[count]
+	for child := 1; child < count; at, child = child, 2*child+1 {
+		if child+1 < count && heap[child+1] < heap[child] {
+			child++
+		}
+		if moved <= heap[child] {
+			break
+		}
+		heap[at] = heap[child]
+	}
+	heap[at], *c = moved, heap[:count]
+	return int32(best >> 32), int32(best)
 }
 
 // merger keeps its memory from one piece to the next.
@@ -132,7 +89,7 @@ func (m *merger) encode(ids []int32, piece string) []int32 {
 	for piece != "" {
 		id, size := m.first(piece)
 		if at := int32(len(m.symbols)); id != None { // some vocabularies lack rare bytes, and their own tokenizers drop them
-			m.symbols = append(m.symbols, symbol{id, at - 1, at + 1})
+			m.symbols = append(m.symbols, symbol{id: id, previous: at - 1, next: at + 1})
 		}
 		piece = piece[size:]
 	}
@@ -141,19 +98,19 @@ func (m *merger) encode(ids []int32, piece string) []int32 {
 		m.consider(left)
 	}
 	for len(m.queue) > 0 {
-		best := m.queue[0]
-		heap.Pop(&m.queue)
-		left := &m.symbols[best.left]
-		if left.id != best.pair[0] || left.next == end || m.symbols[left.next].id != best.pair[1] {
+		rank, at := m.queue.pop()
+		left := &m.symbols[at]
+		if left.rank != rank { // an earlier merge has changed the pair
 			continue
 		}
 		right := &m.symbols[left.next]
-		left.id, left.next, right.id = best.result, right.next, None
+		left.id, left.next, right.rank = left.result, right.next, noMerge
 		if left.next < end {
-			m.symbols[left.next].previous = best.left
+			m.symbols[left.next].previous = at
 		}
-		m.consider(left.previous)
-		m.consider(best.left)
+		if m.consider(at); left.previous >= 0 {
+			m.consider(left.previous)
+		}
 	}
 	for at := int32(0); at < end; at = m.symbols[at].next {
 		ids = append(ids, m.symbols[at].id)
@@ -161,13 +118,13 @@ func (m *merger) encode(ids []int32, piece string) []int32 {
 	return ids
 }
 
-func (m *merger) consider(left int32) {
-	if left < 0 || int(m.symbols[left].next) == len(m.symbols) {
+func (m *merger) consider(at int32) {
+	left := &m.symbols[at]
+	if left.rank = noMerge; int(left.next) == len(m.symbols) {
 		return
 	}
-	pair := [2]int32{m.symbols[left].id, m.symbols[m.symbols[left].next].id}
-	if found, ok := m.merges[pair]; ok {
-		m.queue = append(m.queue, candidate{found, left, pair})
-		heap.Fix(&m.queue, len(m.queue)-1)
+	if found, ok := m.merges[[2]int32{left.id, m.symbols[left.next].id}]; ok {
+		left.merge = found
+		m.queue.push(found.rank, at)
 	}
 }

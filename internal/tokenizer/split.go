@@ -33,7 +33,21 @@ const (
 	nothing
 )
 
+var asciiClasses = func() (classes [utf8.RuneSelf]class) {
+	for b := range classes {
+		classes[b], _ = splitRule{}.classifyAny(string(rune(b)))
+	}
+	return classes
+}()
+
 func (s splitRule) classify(text string) (class, int) {
+	if text != "" && text[0] < utf8.RuneSelf {
+		return asciiClasses[text[0]], 1
+	}
+	return s.classifyAny(text)
+}
+
+func (s splitRule) classifyAny(text string) (class, int) {
 	r, size := utf8.DecodeRuneInString(text)
 	switch {
 	case size == 0:

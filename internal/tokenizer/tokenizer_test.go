@@ -92,6 +92,34 @@ func TestAnyBytesComeBack(t *testing.T) {
 	}
 }
 
+// Ranks repeat here, as Gemma 2's scores do.
+func TestMergesGoByRankAndThenFromTheLeft(t *testing.T) {
+	tokenizer, random := tiny(t), rand.New(rand.NewPCG(5, 6))
+	tokenizer.merges = map[[2]int32]merge{}
+	letter := func() int32 { return 'a' + random.Int32N(6) }
+	for range 25 {
+		tokenizer.merges[[2]int32{letter(), letter()}] = merge{random.Int32N(8), letter()}
+	}
+	for _, word := range randomTexts(3000, "a", "b", "c", "dd", "ef", "aaaa") {
+		want := []int32(word)
+		for {
+			at, best := -1, merge{}
+			for i := range len(want) - 1 {
+				if found, ok := tokenizer.merges[[2]int32(want[i:])]; ok && (at < 0 || found.rank < best.rank) {
+					at, best = i, found
+				}
+			}
+			if at < 0 {
+				break
+			}
+			want = slices.Replace(want, at, at+2, best.result)
+		}
+		if got := tokenizer.mergeAll(nil, word); !slices.Equal(got, want) {
+			t.Fatalf("%q gives %v, not %v", word, got, want)
+		}
+	}
+}
+
 func TestControlTokensNeedAsking(t *testing.T) {
 	tokenizer := tiny(t)
 	if got := tokenizer.spell(tokenizer.Encode(nil, " aab<think><|im_end|>", true)); !slices.Equal(got, []string{" a", "ab", "<think>", "<|im_end|>"}) {

@@ -111,7 +111,7 @@ func readLogitBias(body *api.Object, request *api.Request) {
 	case jsondoc.Null:
 		return
 	case jsondoc.Object:
-		for key, value := range body.Object(name).Fields() {
+		for key, value := range body.Fields(name, jsondoc.MostValues) {
 			_, err := strconv.ParseInt(key, 10, 64)
 			add(key, err == nil, value)
 		}
