@@ -74,13 +74,18 @@ func TestSplitFiles(t *testing.T) {
 func TestEveryCutIsRefusedAndNoDamagePanics(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.gguf")
 	data := write(t, path, Meta{"general.alignment": uint32(32), "list": []string{"x"}, "f": []float32{1}}, tensor("a", 16))
+	replace := func(data []byte) { // some file systems wait for the disk when a file is overwritten
+		if err := errors.Join(os.Remove(path), os.WriteFile(path, data, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
 	for at := range data {
-		_ = os.WriteFile(path, data[:at], 0o600)
+		replace(data[:at])
 		if _, err := Open(path, Options{}); err == nil || strings.Contains(err.Error(), "\n") {
 			t.Fatalf("a file cut at %d gives %v", at, err)
 		}
 		for _, b := range []byte{0, 0x7f, 0xff} {
-			_ = os.WriteFile(path, append(append(bytes.Clone(data[:at]), b), data[at+1:]...), 0o600)
+			replace(append(append(bytes.Clone(data[:at]), b), data[at+1:]...))
 			if f, err := Open(path, Options{}); err == nil {
 				f.Close()
 			}

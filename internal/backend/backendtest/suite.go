@@ -30,7 +30,7 @@ func ConformInHalves(t *testing.T, newDevice func() backend.Device) {
 // tiled products and its attention.
 func ConformKernels(t *testing.T, newDevice func() backend.Device) {
 	s := suite{newDevice, halfGap}
-	t.Run("weight types", s.weightTypes)
+	t.Run("weight types", func(t *testing.T) { s.weightTypes(t, tiled) })
 	t.Run("head sizes", s.headSizes)
 	t.Run("long context", s.longContext)
 	t.Run("windows", s.windows)
@@ -38,7 +38,7 @@ func ConformKernels(t *testing.T, newDevice func() backend.Device) {
 
 func conform(t *testing.T, s suite) {
 	t.Run("architectures", s.architectures)
-	t.Run("weight types", s.weightTypes)
+	t.Run("weight types", func(t *testing.T) { s.weightTypes(t, exercise, tiled) })
 	t.Run("cache types", s.cacheTypes)
 	t.Run("head sizes", s.headSizes)
 	t.Run("long context", s.longContext)
@@ -68,11 +68,16 @@ func Near(t *testing.T, got, want [][]float32, limit float64) {
 	}
 }
 
-func (s suite) compare(t *testing.T, shape testmodel.Shape, options model.Options, limit float64, script func(*Rig) [][]float32) {
+func (s suite) compare(t *testing.T, shape testmodel.Shape, options model.Options, limit float64, scripts ...func(*Rig) [][]float32) {
 	t.Helper()
 	path := testmodel.Write(t, shape)
-	Near(t, script(NewRig(t, path, options, nil, s.newDevice())), script(NewRig(t, path, options, nil, Reference())), limit)
+	for _, script := range scripts {
+		Near(t, script(NewRig(t, path, options, nil, s.newDevice())), script(NewRig(t, path, options, nil, Reference())), limit)
+	}
 }
+
+// tiled is a step with rows enough for the tiled products.
+func tiled(r *Rig) [][]float32 { return r.Read(0, Tokens(70, 1), 70, 9) }
 
 // exercise has prompts side by side, drafts that are partly accepted, and a step that only replays.
 func exercise(r *Rig) [][]float32 {
@@ -98,13 +103,12 @@ func (s suite) architectures(t *testing.T) {
 	}
 }
 
-func (s suite) weightTypes(t *testing.T) {
+func (s suite) weightTypes(t *testing.T, scripts ...func(*Rig) [][]float32) {
 	for _, kind := range quant.WeightTypes() {
 		t.Run(kind.String(), func(t *testing.T) {
 			shape := testmodel.Tiny("qwen35moe")
 			shape.Layers, shape.MTP, shape.Types = 1, false, testmodel.Uniform(kind)
-			s.compare(t, shape, model.Options{}, roughGap, exercise)
-			s.compare(t, shape, model.Options{}, roughGap, func(r *Rig) [][]float32 { return r.Read(0, Tokens(70, 1), 70, 9) })
+			s.compare(t, shape, model.Options{}, roughGap, scripts...)
 		})
 	}
 }

@@ -32,7 +32,7 @@ func BenchmarkStepOfTheRealShape(b *testing.B) {
 	card, err := Open(found[0], Options{})
 	succeed(b, err)
 	defer card.Close()
-	tune(b, card)
+	card.Tuning = measure(b, card)
 	host := cpu.New(cpu.Options{})
 	defer host.Close()
 	size := fit.Size{Model: model.Options{KeyType: quant.Q8_0, ValueType: quant.Q8_0, Draft: true}, Context: 131072, Slots: 4, Outputs: 32}

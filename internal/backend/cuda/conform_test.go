@@ -24,11 +24,11 @@ func open(t testing.TB, index int, options Options) *Card {
 	return card
 }
 
-func tune(t testing.TB, card *Card) {
+func measure(t testing.TB, card *Card) Tuning {
 	t.Helper()
 	timing, err := card.Measure()
 	succeed(t, err)
-	card.Tuning = timing.Tuning(false, false)
+	return timing.Tuning(false, false)
 }
 
 func conform(t *testing.T, plain bool) { backendtest.ConformInHalves(t, cards(t, plain)) }

@@ -19,11 +19,17 @@ import (
 
 const mismatched = "512:sm86:peer=1,384:sm89:peer=1:link=6,256:sm75:notensor:link=3,256:sm75:notensor:bandwidth=190"
 
+// timings are taken once, since the emulator's clock is a formula.
+var timings = map[int]Tuning{}
+
 func measured(t *testing.T, count int) (devices []backend.Device) {
 	var cards []*Card
 	for i := range count {
 		card := open(t, i, Options{})
-		tune(t, card)
+		if _, known := timings[i]; !known {
+			timings[i] = measure(t, card)
+		}
+		card.Tuning = timings[i]
 		if plain := card.Major < 8; card.Tuning.PlainProducts != plain || card.Tuning.PlainAttention != plain {
 			t.Fatalf("%s got the kernels of another generation: %+v", card.ID, card.Tuning)
 		}

@@ -37,10 +37,14 @@ func (p *program) store(cache *graph.Cache, row int, x []float32) {
 }
 
 func (p *program) fetch(cache *graph.Cache, seq graph.Seq, head, position int) []float32 {
-	values := make([]float32, cache.HeadSize)
-	quant.Decode(cache.Type, values, p.cacheRow(cache, seq, head, position))
-	if cache.Rotated() {
-		quant.Unrotate(values)
+	data := p.cacheRow(cache, seq, head, position)
+	values := p.decoded[&data[0]]
+	if values == nil {
+		values = make([]float32, cache.HeadSize)
+		if quant.Decode(cache.Type, values, data); cache.Rotated() {
+			quant.Unrotate(values)
+		}
+		p.decoded[&data[0]] = values
 	}
 	return values
 }

@@ -29,7 +29,7 @@ func (*Device) Alloc(bytes int) (backend.Buffer, error) { return backend.AllocHo
 
 // Compile only remembers its arguments.
 func (d *Device) Compile(segment backend.Segment, memory backend.Memory) (backend.Program, error) {
-	return &program{Segment: segment, device: d, memory: memory}, nil
+	return &program{Segment: segment, device: d, memory: memory, decoded: map[*byte][]float32{}}, nil
 }
 
 // Wait has nothing to wait for.
@@ -43,6 +43,8 @@ type program struct {
 	device *Device
 	memory backend.Memory
 	step   *graph.Step
+	// decoded has the matrices and cache rows that the current node has read, by their first byte.
+	decoded map[*byte][]float32
 }
 
 func (p *program) Launch(step *graph.Step) {
@@ -65,6 +67,7 @@ func (p *program) Launch(step *graph.Step) {
 				copy(p.row(n.Out, row), p.compute(n, row))
 			}
 		}
+		clear(p.decoded)
 	}
 }
 
@@ -131,12 +134,20 @@ func (p *program) row(v graph.Value, row int) []float32 {
 	return offheap.Floats(p.memory.Value(v).Host())[row*backend.Pitch(width):][:width]
 }
 
-func (p *program) weightRow(w *graph.Weight, row int) []float32 { return p.expertRow(w, 0, row) }
-
-func (p *program) expertRow(w *graph.Weight, place int32, row int) []float32 {
+func (p *program) weightRow(w *graph.Weight, row int) []float32 {
 	values := make([]float32, w.Cols)
-	quant.Decode(w.Type, values, p.memory.Weight(w).Host()[p.device.description.ExpertOffset(w, place)+row*w.RowBytes():])
+	quant.Decode(w.Type, values, p.memory.Weight(w).Host()[row*w.RowBytes():])
 	return values
+}
+
+func (p *program) matrix(band graph.Band, place int32) []float32 {
+	w := band.Weight
+	data := p.memory.Weight(w).Host()[p.device.description.ExpertOffset(w, place)+band.First*w.RowBytes():]
+	if p.decoded[&data[0]] == nil {
+		p.decoded[&data[0]] = make([]float32, band.Rows*w.Cols)
+		quant.Decode(w.Type, p.decoded[&data[0]], data)
+	}
+	return p.decoded[&data[0]]
 }
 
 func (p *program) slot(state graph.State, slot int) []float32 {

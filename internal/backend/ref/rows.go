@@ -129,8 +129,8 @@ func (p *program) route(op *graph.Route, logits []float32) (y []float32) {
 }
 
 func (p *program) multiply(band graph.Band, place int32, x []float32) (y []float32) {
-	for row := range band.Rows {
-		y = append(y, float32(dot(p.expertRow(band.Weight, place, band.First+row), x)))
+	for row := range slices.Chunk(p.matrix(band, place), band.Weight.Cols) {
+		y = append(y, float32(dot(row, x)))
 	}
 	return y
 }
