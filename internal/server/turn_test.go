@@ -201,8 +201,8 @@ func BenchmarkCachedTurn(b *testing.B) {
 			var cached, computed float64
 			for b.Loop() {
 				var took time.Duration
-				turn++
-				if took, cached, computed = timeToStart(b, server.URL+route.path, before+strconv.Itoa(turn)+after); computed > cached/20 {
+				turn++ // its last digit comes first, so that all turns part at one place
+				if took, cached, computed = timeToStart(b, server.URL+route.path, fmt.Sprint(before, turn%10, turn, after)); computed > cached/20 {
 					b.Fatalf("%v tokens were cached, and %v not", cached, computed)
 				}
 				times = append(times, took)
