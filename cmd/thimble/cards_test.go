@@ -1,15 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -22,37 +19,8 @@ import (
 
 const pile = "2048:sm86:peer=1,1536:sm89:peer=1:link=6,1536:sm75:notensor:link=3,1536:sm75:notensor"
 
-type cardServer struct {
-	t        *testing.T
-	url, log string
-	stop     func() error
-}
-
-func serveOnCards(t *testing.T, environment []string, args ...string) *cardServer {
-	t.Helper()
-	command := program(t, append([]string{"--port", "0", "-t", "1", "-c", "2048"}, args...)...)
-	command.Env = slices.Concat(environment, []string{asProgram + "=1"})
-	log, err := command.StderrPipe()
-	if err = errors.Join(err, command.Start()); err != nil {
-		t.Fatal(err)
-	}
-	s, lines := &cardServer{t: t}, bufio.NewScanner(log)
-	for s.url == "" && lines.Scan() {
-		s.log, s.url = s.log+lines.Text()+"\n", regexp.MustCompile(`http://[\d.:]+`).FindString(lines.Text())
-	}
-	rest := make(chan []byte)
-	go func() { text, _ := io.ReadAll(log); rest <- text }()
-	s.stop = sync.OnceValue(func() error {
-		err := command.Process.Signal(os.Interrupt)
-		if s.log += string(<-rest); strings.Contains(s.log, emulator.Fault) {
-			t.Error(s.log)
-		}
-		return errors.Join(err, command.Wait())
-	})
-	if t.Cleanup(func() { _ = s.stop() }); s.url == "" {
-		t.Fatal(s.log)
-	}
-	return s
+func smallServer(t *testing.T, args ...string) *exec.Cmd {
+	return program(t, append([]string{"--port", "0", "-t", "1", "-c", "2048"}, args...)...)
 }
 
 type cardReply struct {
@@ -64,7 +32,7 @@ type cardReply struct {
 	Error struct{ Message string }
 }
 
-func (s *cardServer) complete(prompt []int32) (reply cardReply) {
+func (s *running) completeTokens(prompt []int32) (reply cardReply) {
 	body, _ := json.Marshal(map[string]any{"prompt": prompt, "n_predict": 12, "temperature": 0, "ignore_eos": true, "return_tokens": true})
 	response, err := http.Post(s.url+"/completion", "application/json", bytes.NewReader(body))
 	if err == nil {
@@ -72,7 +40,7 @@ func (s *cardServer) complete(prompt []int32) (reply cardReply) {
 		err = json.NewDecoder(response.Body).Decode(&reply)
 	}
 	if err != nil {
-		s.t.Error(err)
+		s.Error(err)
 	}
 	return reply
 }
@@ -87,18 +55,20 @@ func smallHybrid(t *testing.T) string {
 func TestDraftsSlotsAndSavedConversationsInEveryMode(t *testing.T) {
 	path, saved := smallHybrid(t), t.TempDir()
 	cache := t.TempDir()
-	environment := append(emulator.Environment(t, pile, emulator.Mixed), "XDG_CACHE_HOME="+cache)
-	alone := serveOnCards(t, os.Environ(), "-m", path, "-dev", "none", "--spec-type", "none")
+	serveOnCards := func(args ...string) *running {
+		return launchWithCache(t, onCards(t, smallServer(t, args...), pile, emulator.Mixed), cache)
+	}
+	alone := launch(t, smallServer(t, "-m", path, "-dev", "none", "--spec-type", "none"))
 	prompts := [][]int32{backendtest.Tokens(300, 1), backendtest.Tokens(150, 2), backendtest.Tokens(140, 3)}
 	for turn, flags := range []string{"-dev none", "-dev CUDA0 -cmoe --expert-cache 1", "-sm layer", "-sm graph -ts 2:1:1:1", "-sm row -dev CUDA2,CUDA0 -ncmoe 2", "", "-ngl 3"} {
-		s := serveOnCards(t, environment, append(strings.Fields(flags), "-m", path, "-ctk", "f16", "--slot-save-path", saved, "--spec-draft-n-min", "1")...)
-		if onCards := strings.Contains(s.log, "CUDA"); onCards != (turn > 0) {
-			t.Errorf("%q starts with:\n%s", flags, s.log)
+		s := serveOnCards(append(strings.Fields(flags), "-m", path, "-ctk", "f16", "--slot-save-path", saved, "--spec-draft-n-min", "1")...)
+		if strings.Contains(s.log(), "CUDA") != (turn > 0) {
+			t.Errorf("%q starts with:\n%s", flags, s.log())
 		}
 		var done sync.WaitGroup
 		for i, prompt := range prompts {
 			done.Go(func() {
-				got, want := s.complete(prompt), alone.complete(prompt)
+				got, want := s.completeTokens(prompt), alone.completeTokens(prompt)
 				if !slices.Equal(got.Tokens, want.Tokens) || len(got.Tokens) == 0 || got.Timings.Drafted == 0 || turn > 0 && got.Timings.Cached < len(prompt)-45 {
 					t.Errorf("%q gives %+v for %d tokens, and the CPU %v", flags, got, len(prompt), want.Tokens)
 				}
@@ -106,27 +76,25 @@ func TestDraftsSlotsAndSavedConversationsInEveryMode(t *testing.T) {
 			})
 		}
 		done.Wait()
-		if err := s.stop(); err != nil {
-			t.Fatalf("%q ends with %v:\n%s", flags, err, s.log)
-		}
+		s.stop()
 	}
 	profiles, _ := filepath.Glob(cache + "/thimble/experts/*.json")
 	if len(profiles) != 1 || os.WriteFile(profiles[0], []byte(`{"version":1,"layers":{"blk`), 0o600) != nil {
 		t.Fatalf("the expert cache left the profiles %q", profiles)
 	}
-	if s := serveOnCards(t, environment, "-m", path, "-cmoe"); !strings.Contains(s.log, "starts cold") {
-		t.Errorf("a damaged profile goes unnoticed:\n%s", s.log)
+	if s := serveOnCards("-m", path, "-cmoe"); !strings.Contains(s.stop(), "starts cold") {
+		t.Errorf("a damaged profile goes unnoticed:\n%s", s.log())
 	}
 }
 
 func TestALostCardFailsRequestsAndHealth(t *testing.T) {
 	lost := filepath.Join(t.TempDir(), "lost")
-	s := serveOnCards(t, append(emulator.Environment(t, pile, emulator.LoseWhen(1, lost)), "XDG_CACHE_HOME="+t.TempDir()), "-m", smallHybrid(t), "-sm", "graph")
-	before := s.complete(backendtest.Tokens(50, 1))
+	s := launch(t, onCards(t, smallServer(t, "-m", smallHybrid(t), "-sm", "graph"), pile, emulator.LoseWhen(1, lost)))
+	before := s.completeTokens(backendtest.Tokens(50, 1))
 	if err := os.WriteFile(lost, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	after := s.complete(backendtest.Tokens(400, 2))
+	after := s.completeTokens(backendtest.Tokens(400, 2))
 	health, err := http.Get(s.url + "/health")
 	if err != nil {
 		t.Fatal(err)
@@ -134,6 +102,9 @@ func TestALostCardFailsRequestsAndHealth(t *testing.T) {
 	defer health.Body.Close()
 	if len(before.Tokens) == 0 || !strings.Contains(after.Error.Message, "CUDA1") || health.StatusCode == http.StatusOK {
 		t.Errorf("the replies were %+v and %+v, and /health says %s", before, after, health.Status)
+	}
+	if strings.Contains(s.log(), emulator.Fault) {
+		t.Error(s.log())
 	}
 }
 

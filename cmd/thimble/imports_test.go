@@ -8,7 +8,7 @@ import (
 )
 
 func TestImportsFlowOneWay(t *testing.T) {
-	flow := []string{"server", "router", "webui", "instance", "api", "chat", "engine", "load", "run", "fit", "plan", "backend", "model", "graph", "gguf", "quant"}
+	flow := []string{"server", "router", "webui", "instance", "api", "chat", "engine", "load", "run", "fit", "plan", "backend", "model", "graph", "gguf", "quant", "round"}
 	stage := func(path string) int {
 		name, _, _ := strings.Cut(strings.TrimPrefix(path, "thimble/internal/"), "/")
 		return slices.Index(flow, name)

@@ -33,7 +33,12 @@ var listening = regexp.MustCompile(`msg=listening url=(\S+)`)
 // launch returns when the server is ready. Its cache folder is the test's own.
 func launch(t *testing.T, command *exec.Cmd) *running {
 	t.Helper()
-	command.Env = append(command.Env, "XDG_CACHE_HOME="+t.TempDir())
+	return launchWithCache(t, command, t.TempDir())
+}
+
+func launchWithCache(t *testing.T, command *exec.Cmd, cache string) *running {
+	t.Helper()
+	command.Env = append(command.Env, "XDG_CACHE_HOME="+cache)
 	log, err := command.StderrPipe()
 	if err == nil {
 		err = command.Start()

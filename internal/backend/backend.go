@@ -32,6 +32,14 @@ type Description struct {
 	Needs func(Segment) (Needs, error)
 }
 
+// Describe lists the devices' descriptions.
+func Describe(devices []Device) (descriptions []Description) {
+	for _, d := range devices {
+		descriptions = append(descriptions, d.Describe())
+	}
+	return descriptions
+}
+
 // Needs is a segment's scratch memory, and the kernels and copies that it launches for one row.
 type Needs struct{ ScratchBytes, Launches int }
 

@@ -26,9 +26,14 @@ func single(value string) ([]string, error) {
 	return []string{value}, err
 }
 
+// keepLock gives a mode that can be replaced without losing the lock that it stood for.
+func keepLock(o *gguf.Options) *gguf.LoadMode {
+	o.Lock = o.Locks()
+	return &o.Mode
+}
+
 func setMapped(c *Config, on string) error {
-	mode := &c.Model.File.Mode
-	c.Model.File.Lock = c.Model.File.Lock || *mode == gguf.LoadMlock || *mode == gguf.LoadMmapMlock
+	mode := keepLock(&c.Model.File)
 	if on == "true" {
 		*mode = gguf.LoadMmap
 	} else if *mode != gguf.LoadDirect {
@@ -38,8 +43,7 @@ func setMapped(c *Config, on string) error {
 }
 
 func setDirect(c *Config, on string) error {
-	mode := &c.Model.File.Mode
-	c.Model.File.Lock = c.Model.File.Lock || *mode == gguf.LoadMlock || *mode == gguf.LoadMmapMlock
+	mode := keepLock(&c.Model.File)
 	if on == "true" {
 		*mode = gguf.LoadDirect
 	} else if *mode == gguf.LoadDirect {

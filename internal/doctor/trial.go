@@ -79,11 +79,7 @@ func (t *trial) start(b *builder, devices ...backend.Device) (*run.Runner, error
 			placement.Expert, placement.ExpertCacheBytes = func(int, int) int { return host }, t.cached*bytes
 		}
 	}
-	var descriptions []backend.Description
-	for _, d := range devices {
-		descriptions = append(descriptions, d.Describe())
-	}
-	p, err := plan.New(&graph.Model{Trunk: &b.Graph}, descriptions, options)
+	p, err := plan.New(&graph.Model{Trunk: &b.Graph}, backend.Describe(devices), options)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func (r *rig) explain(c *Choice, a *arrangement) {
 			note(&c.Warnings, "--override-tensor %q matches no tensor of this model", o.Pattern)
 		}
 	}
-	if r.CPUExpertLayers != nil && !slices.ContainsFunc(a.setting.units, func(u unit) bool { return u.experts != nil }) {
+	if r.CPUExpertLayers != nil && !a.setting.hasExperts() {
 		note(&c.Notes, "--n-cpu-moe and --cpu-moe change nothing, since this model has no experts")
 	}
 }
@@ -65,7 +65,7 @@ func (r *rig) refuse(s setting, cause error) error {
 		ways = append(ways, context)
 	}
 	changed, units := *r, len(s.units)
-	if r.pinned() && slices.ContainsFunc(s.units, func(u unit) bool { return u.experts != nil }) {
+	if r.pinned() && s.hasExperts() {
 		if n := sort.Search(units, func(n int) bool { changed.CPUExpertLayers = &n; return fits(&changed, s) }); n < units {
 			ways = append(ways, fmt.Sprint("--n-cpu-moe ", n))
 		}

@@ -213,7 +213,7 @@ func TestRandomRigs(t *testing.T) {
 				t.Fatal(err)
 			}
 			checkPlan(t, c)
-			speed := c.Plan.Estimate(JudgedDepth(c.Plan.Pages)).Turns()
+			speed := turns(c.Plan)
 			if !(speed >= before) {
 				t.Fatalf("card %d lowers the estimate from %g to %g", i, before, speed)
 			}

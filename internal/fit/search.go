@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"thimble/internal/graph"
+	"thimble/internal/plan"
 )
 
 const (
@@ -98,7 +99,7 @@ func (r *rig) subsets() (subsets [][]int) {
 func (r *rig) choosePlacement(s setting) (best *arrangement, err error) {
 	speeds := make([]float64, len(r.offered))
 	for _, c := range r.candidates() {
-		if c.mode == Hub && !slices.ContainsFunc(s.units, func(u unit) bool { return u.experts != nil }) {
+		if c.mode == Hub && !s.hasExperts() {
 			continue
 		}
 		a, failure := r.arrange(s, c)
@@ -108,7 +109,7 @@ func (r *rig) choosePlacement(s setting) (best *arrangement, err error) {
 			}
 			continue
 		}
-		a.speed = a.plan.Estimate(JudgedDepth(a.plan.Pages)).Turns()
+		a.speed = turns(a.plan)
 		for _, card := range a.cards {
 			speeds[card] = max(speeds[card], a.speed)
 		}
@@ -134,5 +135,7 @@ func (a *arrangement) beats(b *arrangement) bool {
 	return a.speed > b.speed
 }
 
-// JudgedDepth is the depth at which plans with so many pages are compared.
-func JudgedDepth(pages int) int { return min(judgedDepth, pages*graph.PageTokens/2) }
+// turns is the speed by which plans are compared.
+func turns(p *plan.Plan) float64 {
+	return p.Estimate(min(judgedDepth, p.Pages*graph.PageTokens/2)).Turns()
+}

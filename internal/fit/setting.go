@@ -39,6 +39,10 @@ func newSetting(file *gguf.File, size Size) (setting, error) {
 	return setting{Size: size, model: m, units: listUnits(m)}, nil
 }
 
+func (s setting) hasExperts() bool {
+	return slices.ContainsFunc(s.units, func(u unit) bool { return u.experts != nil })
+}
+
 func (s setting) context() (perSlot, pages int) {
 	perSlot = min(cmp.Or(s.ContextPerSlot, s.Context, s.model.ContextLimit), s.model.ContextLimit)
 	pages = graph.PagesFor(cmp.Or(s.Context, perSlot))

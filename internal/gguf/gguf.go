@@ -36,6 +36,9 @@ type Options struct {
 	Progress func(done, total int64) // in bytes; calls do not overlap
 }
 
+// Locks reports whether the mode or Lock asks to keep the weights in RAM.
+func (o Options) Locks() bool { return o.Lock || o.Mode == LoadMlock || o.Mode == LoadMmapMlock }
+
 // File is a model: one GGUF file, or all the parts of a split one.
 type File struct {
 	Path    string // of the first part

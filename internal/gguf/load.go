@@ -2,6 +2,7 @@ package gguf
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash"
@@ -27,14 +28,11 @@ type strategy struct{ mapped, touch, direct, lock bool }
 
 func chooseStrategy(options Options, size, total, available int) strategy {
 	fits := total == 0 || size <= available
-	mode := options.Mode
-	if mode == LoadAuto {
-		mode = LoadMmap
-	}
+	mode := cmp.Or(options.Mode, LoadMmap)
 	s := strategy{
 		mapped: mode == LoadMmap || mode == LoadMmapMlock,
 		direct: mode == LoadDirect,
-		lock:   options.Lock || mode == LoadMlock || mode == LoadMmapMlock,
+		lock:   options.Locks(),
 	}
 	s.touch = s.mapped && (fits || s.lock)
 	sizes := []any{"model_mib", size >> 20, "ram_mib", total >> 20, "free_mib", available >> 20}

@@ -83,6 +83,11 @@ type GatedMLP struct {
 	Activation     Activation
 }
 
+// AsExpert is the same block as the only expert of a layer.
+func (m *GatedMLP) AsExpert() *Experts {
+	return &Experts{Gate: m.Gate.Whole(), Up: m.Up.Whole(), Down: m.Down, Activation: m.Activation}
+}
+
 // Rotary turns pair i of each head of x by position·Frequencies[i] and multiplies it by Magnitude.
 // Values past the last pair are copied. Nodes that rotate alike share one Rotary.
 type Rotary struct {

@@ -1,12 +1,15 @@
 package graph
 
-import "thimble/internal/quant"
+import (
+	"thimble/internal/quant"
+	"thimble/internal/round"
+)
 
 // PageTokens is the number of positions in one page of a Cache.
 const PageTokens = 128
 
 // PagesFor is the number of pages that hold the positions.
-func PagesFor(positions int) int { return (positions + PageTokens - 1) / PageTokens }
+func PagesFor(positions int) int { return round.Units(positions, PageTokens) }
 
 // MaxDraft is the most rows that a sequence may leave uncommitted in one step.
 const MaxDraft = 16

@@ -39,11 +39,7 @@ func New(file *gguf.File, choice *fit.Choice, devices []backend.Device, options 
 
 // Placed loads a file with a placement of the caller's own; nil puts everything on the first device.
 func Placed(file *gguf.File, devices []backend.Device, size fit.Size, placement *plan.Placement) (*Loaded, error) {
-	var descriptions []backend.Description
-	for _, d := range devices {
-		descriptions = append(descriptions, d.Describe())
-	}
-	choice, err := fit.Exact(file, descriptions, size, placement)
+	choice, err := fit.Exact(file, backend.Describe(devices), size, placement)
 	if err != nil {
 		return nil, err
 	}

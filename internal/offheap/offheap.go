@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"unsafe"
+
+	"thimble/internal/round"
 )
 
 // Reserve returns zeroed, page-aligned memory. A page takes up RAM only once it is touched.
@@ -81,7 +83,7 @@ func Address[T any](values []T) uintptr { return uintptr(unsafe.Pointer(unsafe.S
 func CoveringPages(data []byte) []byte {
 	size := os.Getpagesize()
 	skew := int(Address(data) % uintptr(size))
-	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(data)), -skew)), (skew+len(data)+size-1)/size*size)
+	return unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(data)), -skew)), round.Up(skew+len(data), size))
 }
 
 // Through is all from the start of one range of a mapping to the end of a later one.

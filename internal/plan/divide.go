@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"thimble/internal/graph"
@@ -212,5 +211,5 @@ func (d *divider) attendByPosition(op *graph.Attend, n placed) bool {
 }
 
 func (d *divider) cards() int {
-	return len(slices.DeleteFunc(slices.Clone(d.Shares), func(share float64) bool { return cmp.Compare(share, 0) <= 0 }))
+	return len(slices.DeleteFunc(slices.Clone(d.Shares), func(share float64) bool { return share <= 0 }))
 }

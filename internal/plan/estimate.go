@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"maps"
 	"math"
 	"slices"
 
@@ -149,25 +148,4 @@ func (e *estimator) experts(op *graph.Experts, d *Device, rows, used float64, co
 		return 1 / (1/seconds + 1/max(share*bytes/card.Link, share*products/card.Compute))
 	}
 	return seconds
-}
-
-// ExpertProducts is the multiply-adds of one expert for one row.
-func ExpertProducts(op *graph.Experts) int {
-	return (op.Gate.Rows+op.Up.Rows)*op.Gate.Weight.Cols + op.Down.Rows*op.Down.Cols
-}
-
-// PipelineRows is the size of the parts in which a long step goes through cards that each hold whole layers.
-const PipelineRows = 256
-
-// Pipelines reports whether several cards take a step one after another, with the host's part only at the start.
-func (s *Schedule) Pipelines(p *Plan) bool {
-	seen := map[int]bool{}
-	for i, segment := range s.Segments {
-		if p.Devices[segment.Device].Host && i > 0 || seen[segment.Device] {
-			return false
-		}
-		seen[segment.Device] = !p.Devices[segment.Device].Host
-	}
-	maps.DeleteFunc(seen, func(_ int, isCard bool) bool { return !isCard })
-	return len(seen) > 1 && !s.short
 }

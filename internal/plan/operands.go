@@ -5,6 +5,7 @@ import (
 
 	"thimble/internal/backend"
 	"thimble/internal/graph"
+	"thimble/internal/round"
 )
 
 // operands lists an operation's weights and state, each once.
@@ -78,37 +79,9 @@ func StateBytes(state graph.State, slots, pages, rows int) int {
 	}
 }
 
-func aligned(bytes int) int { return (bytes + backend.ExpertGrain - 1) &^ (backend.ExpertGrain - 1) }
+func aligned(bytes int) int { return round.Up(bytes, backend.ExpertGrain) }
 
-// Traffic is what one token's pass through a graph reads: bytes of weights and recurrent state, and bytes of cache for each
-// position before it. Windows, which stop growing, are left out.
-func Traffic(g *graph.Graph) (weightBytes, cacheBytes int) {
-	used := 0
-	for _, n := range g.Nodes {
-		switch op := n.Op.(type) {
-		case *graph.Embed:
-			weightBytes += op.Table.RowBytes()
-		case *graph.Route:
-			used = op.Used
-		case *graph.Experts:
-			weightBytes += used * ExpertBytes(op)
-		case *graph.Shortlist:
-			weightBytes += op.Coarse.Bytes() + op.Keep*op.Exact.RowBytes()
-		case *graph.Attend:
-			if graph.Paged(op.Keys) {
-				cacheBytes += (op.Keys.UnitBytes() + op.Values.UnitBytes()) / graph.PageTokens
-			}
-		default:
-			weights, states := operands(op)
-			for _, w := range weights {
-				weightBytes += w.Bytes()
-			}
-			for _, state := range states {
-				if recurrent, ok := state.(*graph.Recurrent); ok {
-					weightBytes += recurrent.UnitBytes()
-				}
-			}
-		}
-	}
-	return weightBytes, cacheBytes
+// ExpertProducts is the multiply-adds of one expert for one row.
+func ExpertProducts(op *graph.Experts) int {
+	return (op.Gate.Rows+op.Up.Rows)*op.Gate.Weight.Cols + op.Down.Rows*op.Down.Cols
 }

@@ -5,7 +5,9 @@ import (
 	"math"
 	"slices"
 
+	"thimble/internal/backend"
 	"thimble/internal/graph"
+	"thimble/internal/round"
 )
 
 // wavesALayer is how many waves a layer's experts take, where there is room.
@@ -83,12 +85,12 @@ func (p *Plan) layPool(card, cacheLimit int) {
 	if p.MaxRows > ShortRows {
 		for _, shared := range p.Shared {
 			if _, bytes := Record(shared.Experts); shared.Card == card {
-				experts := min((shared.Experts.Down.Slabs+wavesALayer-1)/wavesALayer, (room-pool.LongBytes)/2/bytes)
+				experts := min(round.Units(shared.Experts.Down.Slabs, wavesALayer), (room-pool.LongBytes)/2/bytes)
 				pool.WaveBytes = max(pool.WaveBytes, max(1, experts)*bytes)
 			}
 		}
 	}
-	pool.Caches = pool.Work + max(pool.LongBytes+2*pool.WaveBytes, min(room, pool.ShortBytes+min(wanted, cacheLimit))&^(aligned(1)-1))
+	pool.Caches = pool.Work + max(pool.LongBytes+2*pool.WaveBytes, min(room, pool.ShortBytes+min(wanted, cacheLimit))&^(backend.ExpertGrain-1))
 	pool.Bytes = pool.Caches
 	for _, state := range p.States {
 		if graph.Paged(state.State) && state.Device == card {

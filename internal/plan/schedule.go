@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"thimble/internal/backend"
@@ -203,4 +204,20 @@ func (c *cutter) order() {
 		s.known[actor] = s.index
 		latest[actor] = s.known
 	}
+}
+
+// PipelineRows is the size of the parts in which a long step goes through cards that each hold whole layers.
+const PipelineRows = 256
+
+// Pipelines reports whether several cards take a step one after another, with the host's part only at the start.
+func (s *Schedule) Pipelines(p *Plan) bool {
+	seen := map[int]bool{}
+	for i, segment := range s.Segments {
+		if p.Devices[segment.Device].Host && i > 0 || seen[segment.Device] {
+			return false
+		}
+		seen[segment.Device] = !p.Devices[segment.Device].Host
+	}
+	maps.DeleteFunc(seen, func(_ int, isCard bool) bool { return !isCard })
+	return len(seen) > 1 && !s.short
 }

@@ -52,7 +52,7 @@ func (c *compiler) lower(n graph.Node) {
 			c.eachRow(out.Shape, func(w *worker, row int) { w.SoftCap(out.row(row), op.Cap) })
 		}
 	case *graph.GatedMLP:
-		c.feedForward(&graph.Experts{Gate: op.Gate.Whole(), Up: op.Up.Whole(), Down: op.Down, Activation: op.Activation}, n)
+		c.feedForward(op.AsExpert(), n)
 	case *graph.Experts:
 		c.feedForward(op, n)
 	case *graph.Attend:

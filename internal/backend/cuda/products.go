@@ -142,7 +142,7 @@ func (l *lowering) linear(op *graph.Linear, n graph.Node) {
 }
 
 func (l *lowering) gatedMLP(op *graph.GatedMLP, n graph.Node) {
-	l.feedForward(&graph.Experts{Gate: op.Gate.Whole(), Up: op.Up.Whole(), Down: op.Down, Activation: op.Activation}, l.operand(n.In[0], op.Gate, op.Up), l.value(n.Out))
+	l.feedForward(op.AsExpert(), l.operand(n.In[0], op.Gate, op.Up), l.value(n.Out))
 }
 
 func (l *lowering) feedForward(op *graph.Experts, x input, out kernels.Rows) {

@@ -107,7 +107,7 @@ func (p *program) compute(n graph.Node, row int) []float32 {
 	case *graph.Concat:
 		return append(append([]float32{}, in(0)...), in(1)...)
 	case *graph.GatedMLP:
-		return p.gatedMLP(&graph.Experts{Gate: op.Gate.Whole(), Up: op.Up.Whole(), Down: op.Down, Activation: op.Activation}, 0, in(0))
+		return p.gatedMLP(op.AsExpert(), 0, in(0))
 	case *graph.Rotary:
 		_, position := p.locate(p.Shapes[n.Out].Rows, row)
 		return rotary(in(0), op, position)

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+
+	"thimble/internal/round"
 )
 
 // Target is a generation of cards, with the limits of one multiprocessor.
@@ -35,7 +37,7 @@ type Usage struct {
 
 // Occupancy returns how many blocks a multiprocessor holds at once, and the share of its warps that they fill.
 func (t Target) Occupancy(u Usage) (blocks int, share float64) {
-	roundUp := func(n, unit int) int { return (max(n, 1) + unit - 1) / unit * unit }
+	roundUp := func(n, unit int) int { return round.Up(max(n, 1), unit) }
 	warps := roundUp(u.Threads, 32) / 32
 	// Each quarter of a multiprocessor has 16,384 registers, which it gives to warps in lots of 256.
 	byRegisters := 4 * (16384 / roundUp(32*u.Registers, 256)) / warps
