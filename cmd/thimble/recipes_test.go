@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -132,4 +133,16 @@ func TestALostCardMakesTheServerUnhealthy(t *testing.T) {
 	s.fail("/completion", `{"prompt": "a", "n_predict": 4}`)
 	s.awaitLog("systemd will restart it")
 	s.fail("/health", "")
+}
+
+func TestOnlyACacheThatWillBeReadIsSaved(t *testing.T) {
+	folder := twoModels(t)
+	for saves, flags := range map[int][]string{1: nil, 2: {"--slot-save-path", t.TempDir()}} { // a is saved for the swap, and b at the end
+		s := launch(t, program(t, append([]string{"--models-dir", folder, "--models-max", "1", "--port", "0", "-c", "512", "-dev", "none"}, flags...)...))
+		s.chat("a", "Hello")
+		s.chat("b", "Hello")
+		if log := s.stop(); strings.Count(log, "saving the prompt cache") != saves && runtime.GOOS != "windows" {
+			t.Errorf("with %q:\n%s", flags, log)
+		}
+	}
 }

@@ -36,6 +36,7 @@ type Engine struct {
 	waiting    int // requests that have arrived and have no slot yet
 	status     []SlotStatus
 	closing    bool
+	unsaved    bool
 	failure    error
 	watch      watch
 	load       Load
@@ -165,6 +166,13 @@ func (e *Engine) nudge() {
 	case e.wake <- struct{}{}:
 	default:
 	}
+}
+
+// SkipLastSave keeps Close from writing the prompt cache, for a folder that is about to be deleted.
+func (e *Engine) SkipLastSave() {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.unsaved = true
 }
 
 // Close ends the requests that are left with ErrClosed, and saves the prompt cache.

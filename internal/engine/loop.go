@@ -100,7 +100,10 @@ func (l *loop) shutDown() {
 	for len(l.running) > 0 && l.err == nil {
 		l.vacate(l.running[0])
 	}
-	if l.options.SavePath != "" && l.err == nil {
+	l.mutex.Lock()
+	unsaved := l.unsaved
+	l.mutex.Unlock()
+	if l.options.SavePath != "" && l.err == nil && !unsaved {
 		l.options.Log.Info("saving the prompt cache", "folder", l.options.SavePath)
 		for l.tree.SaveOne() {
 		}

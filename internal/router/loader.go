@@ -21,11 +21,16 @@ type loader struct{ *Router }
 type resident struct {
 	*instance.Instance
 	idleTimeout time.Duration
+	// savesInVain reports whether its conversations would be deleted before anything reads them.
+	savesInVain func() bool
 }
 
 func (m *resident) IdleTimeout() time.Duration { return m.idleTimeout }
 
 func (m *resident) Close() error {
+	if m.savesInVain() {
+		m.Engine.SkipLastSave()
+	}
 	name := m.Info.Name
 	err := m.Instance.Close()
 	debug.FreeOSMemory()
@@ -87,7 +92,7 @@ func (l loader) Open(ctx context.Context, name string, progress func(share float
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.known[name] = description{model.Info, model.NewRequest()}
-	return &resident{model, c.Residence.IdleTimeout}, nil
+	return &resident{model, c.Residence.IdleTimeout, func() bool { return l.closing.Load() && l.swap.holds(c.Slots.SavePath) }}, nil
 }
 
 // report logs a failure that does not end the server, and keeps a file that trips the loader from ending it.

@@ -30,6 +30,7 @@ type Router struct {
 	pool    *pool.Pool[*resident]
 	swap    swapFolder
 	started atomic.Bool
+	closing atomic.Bool
 
 	mutex  sync.Mutex
 	models catalog
@@ -161,5 +162,8 @@ func (r *Router) Health() error {
 	return err
 }
 
-// Close ends the requests that are left, saves the prompt caches and frees the models.
-func (r *Router) Close() error { return errors.Join(r.pool.Close(), r.swap.remove()) }
+// Close ends the requests that are left, saves the prompt caches that outlive the process, and frees the models.
+func (r *Router) Close() error {
+	r.closing.Store(true)
+	return errors.Join(r.pool.Close(), r.swap.remove())
+}

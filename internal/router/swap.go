@@ -32,6 +32,12 @@ func (s *swapFolder) path() (string, error) {
 	return folderOf(s.lock), nil
 }
 
+func (s *swapFolder) holds(folder string) bool {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.lock != nil && filepath.Dir(folder) == folderOf(s.lock)
+}
+
 func (s *swapFolder) create() error {
 	cache, err := os.UserCacheDir()
 	if err != nil {
