@@ -88,15 +88,10 @@ func Optional(part *Expr) *Expr { return Repeat(part, 0, 1) }
 // Text matches any text, which ends at the latest at a token that the grammar names.
 func Text() *Expr { return Repeat(anyChar, 0, Unbounded) }
 
-// Space matches the whitespace that JSON may have: none, a space, or a line break or two and an indent.
-func Space() *Expr { return space }
-
+// space matches the whitespace that JSON may have: none, a space, or a line break or two and an indent.
 var space = Optional(Choice(Literal(" "), Seq(Repeat(Literal("\n"), 1, 2), Repeat(oneOf(" \t"), 0, maxIndent))))
 
-// Until matches any text up to the first occurrence of a delimiter, and the delimiter.
-func Until(delimiter string) *Expr { return until(delimiter, 0, Unbounded) }
-
-// until also bounds the number of characters before the delimiter.
+// until matches from least to most characters up to the first occurrence of a delimiter, and the delimiter.
 func until(delimiter string, least, most int) *Expr {
 	switch {
 	case least > most:
