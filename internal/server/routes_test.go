@@ -161,3 +161,12 @@ func TestAQueuedStreamGetsPingsAndTheNextIsTurnedAway(t *testing.T) {
 		}
 	}
 }
+
+func TestARouteOfALackingFeatureSaysSo(t *testing.T) {
+	c := start(t, testmodel.Write(t, testmodel.Least("qwen3")))
+	for path, words := range map[string]string{"/v1/embeddings": "no embeddings", "/rerank": "no reranking", "/props": "send them with each request"} {
+		c.refuses(path, "{}", http.StatusNotImplemented, words)
+	}
+	c.refuses("/lora-adapters", "", http.StatusNotImplemented, "not_supported_error")
+	c.refuses("/v1/v1/messages", "{}", http.StatusNotFound, "base URL")
+}

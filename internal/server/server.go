@@ -133,12 +133,14 @@ func (h *handler) dispatch(c *call) error {
 	if preflight, err := h.checkSite(c, route.public); preflight || err != nil {
 		return err
 	}
-	switch {
+	switch lacking := refuseLacking(c.r.Method, path); {
 	case !route.public && !h.keys.admits(c.r.Header):
 		c.w.Header().Set("WWW-Authenticate", "Bearer")
 		return api.Errorf(http.StatusUnauthorized, "Invalid API Key")
 	case !prefixed:
 		return api.Errorf(http.StatusNotFound, "all routes are under %s, which --api-prefix set", h.config.Access.Prefix)
+	case lacking != nil:
+		return lacking
 	case !found:
 		return api.Errorf(http.StatusNotFound, "there is no route %.100q; an OpenAI client's base URL ends in /v1, and an Anthropic client's does not", path)
 	case c.r.Method != route.method && (c.r.Method != http.MethodHead || route.method != http.MethodGet):

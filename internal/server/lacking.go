@@ -1,0 +1,31 @@
+package server
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"thimble/internal/api"
+)
+
+// lackingRoutes are llama-server's for features that thimble does not have.
+var lackingRoutes = []struct{ paths, why string }{
+	{"/embedding /embeddings /v1/embeddings", "thimble has no embeddings; run another server for them"},
+	{"/rerank /reranking /v1/rerank /v1/reranking", "thimble has no reranking; run another server for it"},
+	{"/lora-adapters", "thimble applies no LoRA adapters; merge them into the model"},
+	{"/audio/transcriptions /v1/audio/transcriptions", "thimble reads and writes only text; run another server for sound"},
+	{"/tools /cors-proxy", "thimble runs no tools and fetches nothing for clients; let the client do that"},
+}
+
+// refuseLacking is nil unless the request is for such a feature.
+func refuseLacking(method, path string) error {
+	if method == http.MethodPost && path == "/props" {
+		return api.Errorf(http.StatusNotImplemented, "POST /props is not supported: settings do not change while the server runs; send them with each request")
+	}
+	for _, lacking := range lackingRoutes {
+		if slices.Contains(strings.Fields(lacking.paths), path) {
+			return api.Errorf(http.StatusNotImplemented, "%s is not supported: %s", path, lacking.why)
+		}
+	}
+	return nil
+}
