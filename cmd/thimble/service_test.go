@@ -121,6 +121,26 @@ func TestAUnitKeepsTextAsTextAndPassesSystemdsCheck(t *testing.T) {
 	}
 }
 
+func TestAUnitKnowsEveryPathThatTheServerUses(t *testing.T) {
+	needLinux(t)
+	folder, cache := t.TempDir(), t.TempDir()
+	grammar, schema, token := mustWrite(t, folder+"/g", `root ::= "a"`), mustWrite(t, folder+"/s", "{}"), mustWrite(t, folder+"/token", "t")
+	t.Setenv("HF_HOME", folder+"/absent")
+	t.Setenv("HF_HUB_CACHE", cache)
+	t.Setenv("HF_TOKEN_PATH", token)
+	preset := mustWrite(t, folder+"/p.ini", "[a]\nhf-repo = o/r\nslot-save-path = "+folder+"\njson-schema-file = "+schema)
+	for flags, patterns := range map[string][]string{
+		"--models-dir " + t.TempDir() + " --grammar-file " + grammar: {"RequiresMountsFor=.*" + grammar},
+		"--models-preset " + preset: {
+			"RequiresMountsFor=.*" + schema, "ReadWritePaths=-" + cache + "\nEnvironment=HF_HUB_CACHE=" + cache, "HF_TOKEN_PATH=" + token, "not there.*/absent", "a preset's slot-save-path",
+		},
+	} {
+		for _, pattern := range patterns {
+			expect(t, pattern, "", strings.Fields("service install --print "+flags)...)
+		}
+	}
+}
+
 func TestInstallRefusals(t *testing.T) {
 	needLinux(t)
 	root := t.TempDir()

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"slices"
 
 	"thimble/internal/textfile"
 )
@@ -18,6 +19,8 @@ type Replies struct {
 	// At most one of these is set.
 	Grammar string
 	Schema  json.RawMessage
+	// Files are those that the grammar or the schema was read from.
+	Files []string
 }
 
 const largestFormatFile = 4 << 20
@@ -80,6 +83,7 @@ func fromFile(set setter) setter {
 		if err != nil {
 			return err
 		}
+		c.Replies.Files = slices.Concat(c.Replies.Files, []string{path})
 		return set(c, value)
 	}
 }

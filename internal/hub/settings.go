@@ -40,8 +40,8 @@ func readSettings(options Options) (settings, error) {
 		s.stall = time.Duration(seconds) * time.Second
 	}
 
-	home := cmp.Or(pathVariable("HF_HOME"), under(cmp.Or(pathVariable("XDG_CACHE_HOME"), under(userHome(), ".cache")), "huggingface"))
-	s.cache = cmp.Or(pathVariable("HF_HUB_CACHE"), pathVariable("HUGGINGFACE_HUB_CACHE"), under(home, "hub"))
+	paths := PathsFor(userHome())
+	s.cache = cmp.Or(paths.Cache, under(paths.Home, "hub"))
 	if s.cache == "" {
 		return s, errors.New("there is no home folder for the model cache; set HF_HOME")
 	}
@@ -50,9 +50,21 @@ func readSettings(options Options) (settings, error) {
 	}
 
 	if !s.offline {
-		s.token, err = readToken(options.Token, cmp.Or(pathVariable("HF_TOKEN_PATH"), under(home, "token")))
+		s.token, err = readToken(options.Token, cmp.Or(paths.Token, under(paths.Home, "token")))
 	}
 	return s, err
+}
+
+// Paths are the values of HF_HOME, HF_HUB_CACHE and HF_TOKEN_PATH. The last two are empty unless they are set.
+type Paths struct{ Home, Cache, Token string }
+
+// PathsFor reads the environment for an account with this home folder.
+func PathsFor(home string) Paths {
+	return Paths{
+		Home:  cmp.Or(pathVariable("HF_HOME", home), under(cmp.Or(pathVariable("XDG_CACHE_HOME", home), under(home, ".cache")), "huggingface")),
+		Cache: cmp.Or(pathVariable("HF_HUB_CACHE", home), pathVariable("HUGGINGFACE_HUB_CACHE", home)),
+		Token: pathVariable("HF_TOKEN_PATH", home),
+	}
 }
 
 func readToken(given, path string) (string, error) {
@@ -78,10 +90,10 @@ func enabled(name string) bool {
 }
 
 // pathVariable expands ~ and the variables that are set, which a unit file or a Dockerfile leaves as typed.
-func pathVariable(name string) string {
+func pathVariable(name, home string) string {
 	path := os.Expand(variable(name), func(inner string) string { return cmp.Or(os.Getenv(inner), "$"+inner) })
 	if rest, ok := strings.CutPrefix(path, "~"); ok && (rest == "" || os.IsPathSeparator(rest[0])) {
-		return under(userHome(), rest)
+		return under(home, rest)
 	}
 	return path
 }

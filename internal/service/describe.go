@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"thimble/internal/config"
+	"thimble/internal/hub"
 )
 
 // Describe makes the unit that serves as these flags would, here and now. The models are all that the flags name.
@@ -37,6 +39,7 @@ func Describe(name, account string, flags *config.Flags, c config.Config, models
 		return u, err
 	}
 	reads, writes := []string{c.Router.Folder, c.Router.Preset, c.Access.Certificate, c.Access.TLSKey}, []string{c.Slots.SavePath}
+	reads = append(reads, c.Replies.Files...) // they are read even if a folder has no models yet
 	if c.Log.File != "" {
 		writes = append(writes, filepath.Dir(c.Log.File))
 	}
@@ -47,10 +50,13 @@ func Describe(name, account string, flags *config.Flags, c config.Config, models
 		if c.Router.Folder == "" || !strings.HasPrefix(m.Model.Path, filepath.Clean(c.Router.Folder)+string(filepath.Separator)) {
 			reads = append(reads, m.Model.Path)
 		}
-		reads = append(reads, m.Chat.TemplateFile)
-		if cache := cmp.Or(os.Getenv("HF_HOME"), filepath.Join(owner.HomeDir, ".cache", "huggingface")); m.Model.Repo != "" && exists(cache) {
-			u.HubCache, _ = filepath.Abs(cache) // Getwd has worked
+		reads = append(append(reads, m.Chat.TemplateFile), m.Replies.Files...)
+		if m.Slots.SavePath != c.Slots.SavePath {
+			slog.Warn("the service keeps prompt caches in its own folder, and not in a preset's slot-save-path; to move them, give --slot-save-path", "folder", m.Slots.SavePath)
 		}
+	}
+	if slices.ContainsFunc(models, func(m config.Config) bool { return m.Model.Repo != "" }) {
+		u.Hub = hubPaths(owner.HomeDir)
 	}
 	if u.Reads, err = existing(reads); err == nil {
 		u.Writes, err = existing(writes)
@@ -69,9 +75,23 @@ func findAccount(name string) (*user.User, error) {
 	return account, nil
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+// hubPaths keeps those of the account's that exist, since the confined service could create none.
+func hubPaths(home string) hub.Paths {
+	usable := func(path string) string {
+		if path == "" {
+			return ""
+		}
+		found, err := existing([]string{path})
+		if err == nil {
+			return found[0]
+		}
+		if path != filepath.Join(home, ".cache", "huggingface") {
+			slog.Warn("the environment names a path for Hugging Face's files that is not there, so the service does without; create it and install again", "path", path)
+		}
+		return ""
+	}
+	paths := hub.PathsFor(home)
+	return hub.Paths{Home: usable(paths.Home), Cache: usable(paths.Cache), Token: usable(paths.Token)}
 }
 
 // existing makes paths absolute. The confined service could not create one that is missing.

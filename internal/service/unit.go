@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"thimble/internal/hub"
 )
 
 // Unit is a system service that runs `thimble serve`.
@@ -21,8 +23,8 @@ type Unit struct {
 	Reads, Writes []string
 	// SavePath is false if the prompt cache is to go in the service's own folder.
 	SavePath bool
-	// HubCache is a cache of downloads to use in place of the service's own.
-	HubCache     string
+	// Hub has the account's paths for downloads. An empty one is left to the service.
+	Hub          hub.Paths
 	Port         int
 	DrainTimeout time.Duration
 }
@@ -103,8 +105,9 @@ func (u Unit) Path() string { return "/etc/systemd/system/" + u.Name + ".service
 
 // Text is the unit. All that the user gave stays text in it.
 func (u Unit) Text() (string, error) {
-	paths := slices.Concat([]string{u.Program, u.Folder}, u.Reads, u.Writes)
-	if err := u.check(append(paths, u.HubCache)); err != nil {
+	paths := slices.Concat([]string{u.Program, u.Folder}, u.Reads, u.Writes, []string{u.Hub.Home, u.Hub.Cache, u.Hub.Token})
+	paths = slices.DeleteFunc(paths, func(name string) bool { return name == "" })
+	if err := u.check(paths); err != nil {
 		return "", err
 	}
 	command := quoted(u.Program) + " serve"
@@ -120,14 +123,19 @@ func (u Unit) Text() (string, error) {
 	if 0 < u.Port && u.Port < 1024 {
 		more = "CapabilityBoundingSet=CAP_NET_BIND_SERVICE\nAmbientCapabilities=CAP_NET_BIND_SERVICE\n"
 	}
-	if !slices.ContainsFunc(append(paths, u.HubCache), temporary) {
+	if !slices.ContainsFunc(paths, temporary) {
 		more += "PrivateTmp=yes\n"
 	}
 	for _, folder := range u.Writes {
 		more += "ReadWritePaths=" + quoted(folder) + "\n"
 	}
-	if u.HubCache != "" {
-		more += "ReadWritePaths=" + quoted("-"+u.HubCache) + "\nEnvironment=" + quoted("HF_HOME="+u.HubCache) + "\n"
+	for _, folder := range [][2]string{{"HF_HOME", u.Hub.Home}, {"HF_HUB_CACHE", u.Hub.Cache}} {
+		if variable, value := folder[0], folder[1]; value != "" {
+			more += "ReadWritePaths=" + quoted("-"+value) + "\nEnvironment=" + quoted(variable+"="+value) + "\n"
+		}
+	}
+	if u.Hub.Token != "" {
+		more += "Environment=" + quoted("HF_TOKEN_PATH="+u.Hub.Token) + "\n"
 	}
 	var mounts []string
 	for _, name := range paths {
