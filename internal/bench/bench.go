@@ -15,9 +15,12 @@ const firstOrdinaryToken = 256
 
 // Target answers a prompt greedily with exactly count tokens.
 type Target interface {
-	Vocabulary(ctx context.Context) (int, error)
+	Limits(ctx context.Context) (Limits, error)
 	Complete(ctx context.Context, prompt []int32, count int, cache bool) (Timing, error)
 }
+
+// Limits are the tokens that a target knows, and that one request may hold. Context is 0 if it does not tell.
+type Limits struct{ Vocabulary, Context int }
 
 // Timing describes one reply.
 type Timing struct {
@@ -38,6 +41,19 @@ type Options struct {
 // Context is the most tokens that a request will hold.
 func (o Options) Context() int { return slices.Max(o.Depths) + o.Prompt + o.Generate + tailTokens + 1 }
 
+// checkContext refuses before anything is timed what would fail afterwards.
+func (o Options) checkContext(context int) error {
+	depth, beyond := slices.Max(o.Depths), max(o.Prompt+1, tailTokens+o.Generate)
+	if context == 0 || depth+beyond <= context {
+		return nil
+	}
+	way := "lower --n-prompt or --n-gen"
+	if beyond <= context {
+		way = fmt.Sprint("give a --depth of at most ", context-beyond)
+	}
+	return fmt.Errorf("depth %d needs a context of %d tokens, and a request may hold %d; %s, or give the model a larger --ctx-size", depth, depth+beyond, context, way)
+}
+
 // tailTokens differ between the rounds of a decode, so that each has another reply.
 const tailTokens = 16
 
@@ -51,12 +67,15 @@ type session struct {
 
 // Run prints each figure as soon as it has it: the median of the rounds, on prompts of random tokens.
 func Run(ctx context.Context, target Target, options Options, out io.Writer) error {
-	vocabulary, err := target.Vocabulary(ctx)
+	limits, err := target.Limits(ctx)
 	if err != nil {
 		return err
 	}
+	if err := options.checkContext(limits.Context); err != nil {
+		return err
+	}
 	// Each run has its own prompts, or a server would answer from its cache.
-	s := &session{options, target, vocabulary, rand.New(rand.NewPCG(rand.Uint64(), 0)), out}
+	s := &session{options, target, limits.Vocabulary, rand.New(rand.NewPCG(rand.Uint64(), 0)), out}
 	if _, err := target.Complete(ctx, s.tokens(min(64, s.Prompt)), min(8, s.Generate), false); err != nil {
 		return err
 	}

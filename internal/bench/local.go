@@ -11,8 +11,10 @@ import (
 // Local is a model in this process.
 type Local struct{ *instance.Instance }
 
-// Vocabulary is the number of tokens.
-func (l Local) Vocabulary(context.Context) (int, error) { return l.Info.Vocab, nil }
+// Limits are the loaded model's.
+func (l Local) Limits(context.Context) (Limits, error) {
+	return Limits{l.Info.Vocab, l.Info.Context}, nil
+}
 
 // Complete times one reply.
 func (l Local) Complete(ctx context.Context, prompt []int32, count int, cache bool) (t Timing, err error) {

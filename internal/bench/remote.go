@@ -10,9 +10,10 @@ import (
 	"net/http"
 	"strings"
 	"time"
+	"unicode"
 )
 
-const largestEvent = 64 << 20
+const largestEvent, largestRefusal = 64 << 20, 64 << 10
 
 // Remote is a server with llama-server's routes.
 type Remote struct{ URL, Key string }
@@ -36,30 +37,68 @@ func (r Remote) call(ctx context.Context, method, path string, body []byte) (io.
 	}
 	if response.StatusCode != http.StatusOK {
 		defer response.Body.Close()
-		reason, _ := io.ReadAll(io.LimitReader(response.Body, 300))
-		return nil, fmt.Errorf("%s answered %s: %q", base+path, response.Status, bytes.TrimSpace(reason))
+		refusal, _ := io.ReadAll(io.LimitReader(response.Body, largestRefusal))
+		advice := ""
+		if response.StatusCode == http.StatusUnauthorized {
+			advice = "; give the server's key with --api-key"
+		}
+		return nil, fmt.Errorf("%s answered %s: %s%s", base+path, response.Status, reasonIn(refusal), advice)
 	}
 	return response.Body, nil
 }
 
-// Vocabulary is the number of tokens.
-func (r Remote) Vocabulary(ctx context.Context) (int, error) {
+// reasonIn gives the message of an error in llama-server's shape, and any other text as it is, as one printable line.
+func reasonIn(refusal []byte) string {
+	var shaped struct{ Error struct{ Message string } }
+	text := string(refusal)
+	if json.Unmarshal(refusal, &shaped) == nil && shaped.Error.Message != "" {
+		text = shaped.Error.Message
+	}
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	return fmt.Sprintf("%.300s", strings.Join(words, " "))
+}
+
+// Limits come from the list of models or, for the context, else from the properties.
+func (r Remote) Limits(ctx context.Context) (Limits, error) {
 	body, err := r.call(ctx, http.MethodGet, "/v1/models", nil)
 	if err != nil {
-		return 0, err
+		return Limits{}, err
 	}
 	defer body.Close()
 	var list struct {
 		Data []struct {
 			Meta struct {
-				Size int `json:"n_vocab"`
+				Vocabulary int `json:"n_vocab"`
+				Context    int `json:"n_ctx"`
 			}
 		}
 	}
-	if json.NewDecoder(io.LimitReader(body, largestEvent)).Decode(&list) != nil || len(list.Data) == 0 || list.Data[0].Meta.Size < 2 {
-		return 0, fmt.Errorf("%s does not tell its vocabulary's size, so it is no llama-server with a model loaded", r.URL)
+	if json.NewDecoder(io.LimitReader(body, largestEvent)).Decode(&list) != nil || len(list.Data) == 0 || list.Data[0].Meta.Vocabulary < 2 {
+		return Limits{}, fmt.Errorf("%s does not tell its vocabulary's size, so it is no llama-server with a model loaded", r.URL)
 	}
-	return list.Data[0].Meta.Size, nil
+	limits := Limits(list.Data[0].Meta)
+	if limits.Context == 0 {
+		limits.Context = r.contextInProps(ctx)
+	}
+	return limits, nil
+}
+
+// contextInProps is 0 for a server that does not tell, which then refuses a long prompt itself.
+func (r Remote) contextInProps(ctx context.Context) int {
+	body, err := r.call(ctx, http.MethodGet, "/props", nil)
+	if err != nil {
+		return 0
+	}
+	defer body.Close()
+	var props struct {
+		Settings struct {
+			Context int `json:"n_ctx"`
+		} `json:"default_generation_settings"`
+	}
+	if json.NewDecoder(io.LimitReader(body, largestEvent)).Decode(&props) != nil {
+		return 0
+	}
+	return props.Settings.Context
 }
 
 // Complete times one reply.
@@ -87,15 +126,19 @@ func (r Remote) Complete(ctx context.Context, prompt []int32, count int, cache b
 	}
 	lines := bufio.NewScanner(body)
 	for lines.Buffer(nil, largestEvent); lines.Scan(); {
-		if event, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: ")); ok && json.Unmarshal(event, &last) == nil && t.First == 0 {
+		event, ok := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
+		if !ok || json.Unmarshal(event, &last) != nil {
+			continue
+		}
+		if last.Error != nil {
+			return t, fmt.Errorf("the server failed: %s", reasonIn(event))
+		}
+		if t.First == 0 {
 			t.First = time.Since(began)
 		}
 	}
 	if lines.Err() != nil {
 		return t, lines.Err()
-	}
-	if last.Error != nil {
-		return t, fmt.Errorf("the server failed: %.300q", fmt.Sprint(last.Error))
 	}
 	t.Rest, t.Cached, t.Drafted, t.Accepted = time.Since(began)-t.First, len(prompt)-last.Timings.Computed, last.Timings.Drafted, last.Timings.Accepted
 	return t, checkCount(count, last.Timings.Generated)
