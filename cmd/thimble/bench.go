@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
@@ -62,6 +63,9 @@ func benchLocal(ctx context.Context, c config.Config, options bench.Options) err
 	if roof.apply(local.Model, &options); local.Plan.HasCards() {
 		options.Bandwidth = 0 // the host's roof says nothing of a card
 	}
+	if logLevel.Level() == slog.LevelInfo {
+		logLevel.Set(slog.LevelWarn) // the lines of each request would break up the table
+	}
 	return cmp.Or(bench.Run(ctx, bench.Local{Instance: local}, options, os.Stdout), local.Close())
 }
 
@@ -79,6 +83,7 @@ func benchRemote(ctx context.Context, remote bench.Remote, m config.Model, optio
 		if err != nil {
 			return err
 		}
+		instance.WarnOfThreads(m)
 		roof, err := measureRoof(m.Threads)
 		if err != nil {
 			return err

@@ -20,6 +20,8 @@ import (
 
 const defaultWindow, leastWindow, progressEvery = 2048, 4, 5 * time.Second
 
+const largestText = 32 << 20
+
 func evaluate(ctx context.Context, args []string) (err error) {
 	c, settings := config.Default(), []string{""}
 	flags := config.NewFlags("eval", `thimble eval (-m FILE | -hf OWNER/REPO[:QUANT]) --file TEXT [--compare "FLAGS"]... [flags]`, &c, config.ModelFlags)

@@ -64,6 +64,8 @@ func TestFailuresAreOneLine(t *testing.T) {
 		"mamba": {"run", "-m", testmodel.Write(t, shape), "hi"}, "--frobnicate": {"serve", "--frobnicate"}, "in use": {"-m", good, "--port", port},
 		"unknown command": {"serv"}, "no model": {"run", "hi"}, "no prompt": {"run", "-m", good}, "MTP layer": {"run", "-m", good, "--spec-type", "draft-mtp", "hi"},
 		"config.json": {"convert", "--outfile", folder + "/out", folder}, "--file": {"eval", "-m", good}, "--n-gen": {"bench", "-m", good, "--n-gen", "0"},
+		"needs a model with experts": {"plan", "-m", good, "--gpus", "8192,8192", "-sm", "experts"}, `--ram: "8G" is not valid: give a whole number`: {"plan", "--ram", "8G"},
+		`--json: "x" is not valid: give true`: {"plan", "--json=x"}, "ik_llama.cpp": {"run", "-m", good, "-rtr", "hi"},
 	} {
 		if _, stderr, err := execute(t, "", args...); err == nil || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, wanted) {
 			t.Errorf("%q gives %v and %q, not one line with %q", args, err, stderr, wanted)
@@ -80,7 +82,13 @@ func TestCommands(t *testing.T) {
 	expect(t, `prompt: 6 tokens`, "\ufeff1\r\n2", "run", "-m", path, "-n", "1", "--raw", "3")
 	expect(t, `(?s)as given +\d+\.\d{4} .*-t 1 +\S+ +0\.00000 +100\.0%\n-ctv turbo2 +\S+ +0\.\d*[1-9]`, "", "eval", "-m", path, "--file", text, "-c", "200",
 		"--compare", "-t 1", "--compare", "-ctv turbo2")
-	expect(t, `(?s)GB/s.*prefill 32 .*decode .*% of the bandwidth.*decode at 200`, "", "bench", "-m", path, "--n-prompt", "32", "--n-gen", "4", "--depth", "0,200", "--spec-type", "none")
+	table, log, err := execute(t, "", "bench", "-m", path, "--n-prompt", "32", "--n-gen", "4", "--depth", "0,200", "--spec-type", "none", "-c", "233")
+	if err != nil || !regexp.MustCompile(`(?s)GB/s.*prefill 32 .*decode .*% of the bandwidth.*decode at 200`).MatchString(table) || strings.Contains(log, `msg="prompt cache"`) {
+		t.Errorf("bench gives %v and:\n%s%s", err, table, log)
+	}
+	if _, stderr, err := execute(t, strings.Repeat("a", 8<<20+1), "run", "-m", path); err == nil || !strings.Contains(stderr, "the standard input is larger than the limit of 8 MiB") {
+		t.Errorf("a long pipe gives %v and %s", err, stderr)
+	}
 	expect(t, `CPU .* 1 thread\n`, "", "plan", "-m", path, "-t", "1")
 	for _, c := range commands {
 		expect(t, "thimble "+c.name, "", "help", c.name)
@@ -98,6 +106,9 @@ func TestAServerCanBeTimedAndStopsOnASignal(t *testing.T) {
 		url = regexp.MustCompile(`http://\S+`).FindString(lines.Text())
 	}
 	expect(t, `(?s)prefill 16 +\d.*decode +\d`, "", "bench", "--url", url, "--api-key", "k", "--n-prompt", "16", "--n-gen", "4")
+	if table, stderr, err := execute(t, "", "bench", "--url", url, "--api-key", "k", "--depth", "0,4000000"); err == nil || table != "" || !strings.Contains(stderr, "--depth of at most") {
+		t.Errorf("too deep a bench gives %v, %q and %q", err, table, stderr)
+	}
 	if runtime.GOOS != "windows" {
 		if err := errors.Join(server.Process.Signal(os.Interrupt), server.Wait()); err != nil {
 			t.Error(err)
@@ -120,4 +131,15 @@ func TestAHeaderIsReadOnce(t *testing.T) {
 			t.Errorf("%s gives %v and:\n%s", command, err, stderr)
 		}
 	}
+}
+
+func TestTooManyThreadsAreNamedOnceAndNotPlannedFor(t *testing.T) {
+	path := testmodel.Write(t, testmodel.Least("qwen3"))
+	for _, command := range []string{"run -n 1 hi", "plan"} {
+		stdout, stderr, err := execute(t, "", append(strings.Fields(command), "-m", path, "-dev", "none", "-t", "1023", "-tb", "1024")...)
+		if err != nil || strings.Count(stderr, "more threads") != 1 || !strings.Contains(stderr, "--threads 1023 and --threads-batch 1024") || strings.Contains(stdout, "1023 threads") {
+			t.Errorf("%s gives %v and:\n%s%s", command, err, stdout, stderr)
+		}
+	}
+	expect(t, "Note: serve would not start: --spec-type draft-mtp", "", "plan", "-m", path, "--gpus", "none", "--spec-type", "draft-mtp")
 }

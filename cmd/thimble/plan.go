@@ -17,6 +17,7 @@ import (
 	"thimble/internal/doctor"
 	"thimble/internal/fit"
 	"thimble/internal/instance"
+	"thimble/internal/offheap"
 )
 
 // imaginedSpeeds are those of a mid-range card on PCIe 4 x16.
@@ -51,7 +52,13 @@ func showPlan(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	host := cpu.Imagine(c.Model.Threads)
+	host, ram := cpu.Imagine(c.Model.Threads), 0
+	if !imagining {
+		instance.WarnOfThreads(c.Model)
+		if host = cpu.Expect(c.Model.Threads); ramMiB == 0 {
+			ram, _ = offheap.SystemMemory()
+		}
+	}
 	host.Bytes = ramMiB << 20
 	devices, err := planDevices(ctx, c.Model.Devices, imagined, imagining, host)
 	if err != nil {
@@ -62,6 +69,7 @@ func showPlan(ctx context.Context, args []string) error {
 		return err
 	}
 	report := choice.Report()
+	report.Notes = append(report.Notes, instance.Foresee(c, choice, ram)...)
 	if asJSON {
 		out := json.NewEncoder(os.Stdout)
 		out.SetIndent("", "  ")

@@ -17,9 +17,8 @@ import (
 	"thimble/internal/instance"
 	"thimble/internal/terminal"
 	"thimble/internal/textfile"
+	"thimble/internal/tokenizer"
 )
-
-const largestText = 32 << 20
 
 func runModel(ctx context.Context, args []string) (err error) {
 	c := config.Default()
@@ -73,7 +72,7 @@ func readPipe(ctx context.Context) (string, error) {
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		text, err = textfile.Decode(os.Stdin, "the standard input", largestText)
+		text, err = textfile.Decode(os.Stdin, "the standard input", tokenizer.LongestText)
 		done <- err
 	}()
 	defer time.AfterFunc(3*time.Second, func() { fmt.Fprintln(os.Stderr, "waiting for the standard input to end") }).Stop()

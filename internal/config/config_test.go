@@ -49,3 +49,13 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryFlagThatNeedsACardIsNamed(t *testing.T) {
+	for args, wanted := range map[string]string{
+		"-ngl 0": "", "-cmoe": "--cpu-moe changes nothing", "-ngl 999 -ncmoe 34 -fitt 256": "--gpu-layers, --n-cpu-moe and --fit-target change nothing",
+	} {
+		if c, err := parse(strings.Fields(args)...); err != nil || c.Model.Devices.IdleWithoutCards() != wanted {
+			t.Errorf("%s gives %v and %q", args, err, c.Model.Devices.IdleWithoutCards())
+		}
+	}
+}

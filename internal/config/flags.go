@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -138,12 +139,45 @@ func (f *Flags) explain(err error, args []string) error {
 		return name
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "flag provided but not defined: "); ok {
+		if forkAdvice(name) != "" {
+			return refuseForkFlags(args)
+		}
 		return fmt.Errorf("unknown flag %s; %s", asTyped(name), f.seeHelp())
 	}
 	if name, ok := strings.CutPrefix(err.Error(), "flag needs an argument: "); ok {
 		return fmt.Errorf("%s needs a value; %s", asTyped(name), f.seeHelp())
 	}
+	if match := badValue.FindStringSubmatch(err.Error()); match != nil {
+		value, name, reason := match[1], match[2], match[3]
+		if reason == "parse error" {
+			reason = "give " + kindOfValue(f.Lookup(name))
+		}
+		return fmt.Errorf("%s: %s is not valid: %s; %s", dashed(name), value, reason, f.seeHelp())
+	}
 	return fmt.Errorf("%w; %s", err, f.seeHelp())
+}
+
+// badValue matches the flag package's refusal of a value of one of the command's own flags.
+var badValue = regexp.MustCompile(`^invalid (?:boolean )?value ("(?:[^"\\]|\\.)*") for (?:flag )?-([\w-]+): (.*)$`)
+
+func kindOfValue(own *flag.Flag) string {
+	if getter, ok := own.Value.(flag.Getter); ok {
+		switch getter.Get().(type) {
+		case bool:
+			return "true or false, or no value"
+		case uint:
+			return "a whole number from 0"
+		}
+	}
+	return "a whole number"
+}
+
+// dashed spells one of the command's own flags as its help does.
+func dashed(name string) string {
+	if len(name) == 1 {
+		return "-" + name
+	}
+	return "--" + name
 }
 
 func (f *Flags) seeHelp() string {

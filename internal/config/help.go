@@ -22,11 +22,7 @@ func (f *Flags) printHelp() {
 		if own.DefValue != "" && own.DefValue != "false" && own.DefValue != "0" {
 			help += " Default: " + own.DefValue + "."
 		}
-		dashes := "--"
-		if len(own.Name) == 1 {
-			dashes = "-"
-		}
-		printEntry(f.Help, dashes+own.Name+" "+value, help)
+		printEntry(f.Help, dashed(own.Name)+" "+value, help)
 	})
 	for _, group := range f.groups {
 		if group == PeerFlags {

@@ -34,6 +34,8 @@ func (f *Flags) mendPasted(args []string) (mended []string) {
 		case !LooksLikeFlag(word):
 		case name == "usage" || name == "help":
 			word = "--help"
+		case known == nil && forkAdvice(name) != "":
+			word = plainDashes.Replace(word)
 		case known != nil:
 			if word = "-" + name; strings.HasPrefix(typed, "--") {
 				word = "-" + word

@@ -125,5 +125,5 @@ func PeerManual() string {
 			names = nil
 		}
 	}
-	return page
+	return page + forkManual()
 }

@@ -109,3 +109,21 @@ func TestArgumentsRepeatAConfiguration(t *testing.T) {
 		t.Errorf("%q gives %v and %+v", args, err, got)
 	}
 }
+
+func TestAForksFlagsAreRefusedTogetherWithAdvice(t *testing.T) {
+	_, err := parse(strings.Fields("-m a –rtr -c 8 -fmoe -amb 512 --fit_margin=3 -ser 7,1")...)
+	for _, wanted := range []string{"ik_llama.cpp", "-rtr, -fmoe: leave out", "-amb: ", "--fit_margin: use --fit-target", "-ser: "} {
+		if err == nil || !strings.Contains(err.Error(), wanted) {
+			t.Errorf("no %q in %v", wanted, err)
+		}
+	}
+	flags := NewFlags("serve", "", new(Default()), ServeGroups()...)
+	if _, err := flags.parsePresets("p", "[a]\nrun-time-repack = true"); err == nil || !strings.Contains(err.Error(), "ik_llama.cpp") {
+		t.Error(err)
+	}
+	flags.VisitAll(func(known *flag.Flag) {
+		if forkAdvice(known.Name) != "" {
+			t.Errorf("%s works, and is listed as a fork's", known.Name)
+		}
+	})
+}

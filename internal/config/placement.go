@@ -22,25 +22,37 @@ type Devices struct {
 	fit.Wishes
 }
 
-// CardFlag names a flag that was given and that needs a card, if there is one.
-func (d *Devices) CardFlag() string {
-	switch {
-	case d.GPULayers != nil && *d.GPULayers != 0:
-		return "--gpu-layers"
-	case d.CPUExpertLayers != nil:
-		return "--n-cpu-moe"
-	case len(d.Overrides) > 0:
-		return "--override-tensor"
-	case len(d.Shares) > 0:
-		return "--tensor-split"
-	case d.Mode != fit.AnyMode:
-		return "--split-mode"
-	case d.MainCard != nil:
-		return "--main-gpu"
-	case d.ExpertCacheMiB != nil:
-		return "--expert-cache"
+// IdleWithoutCards is a clause that names the flags that were given and need a card. It is empty if there are none.
+func (d *Devices) IdleWithoutCards() string {
+	allExperts := d.CPUExpertLayers != nil && *d.CPUExpertLayers == maxLayers
+	var names []string
+	for _, flag := range []struct {
+		name  string
+		given bool
+	}{
+		{"--gpu-layers", d.GPULayers != nil && *d.GPULayers != 0},
+		{"--n-cpu-moe", d.CPUExpertLayers != nil && !allExperts},
+		{"--cpu-moe", allExperts},
+		{"--override-tensor", len(d.Overrides) > 0},
+		{"--tensor-split", len(d.Shares) > 0},
+		{"--split-mode", d.Mode != fit.AnyMode},
+		{"--main-gpu", d.MainCard != nil},
+		{"--expert-cache", d.ExpertCacheMiB != nil},
+		{"--fit-target", slices.ContainsFunc(d.MarginMiB, func(mib int) bool { return mib != defaultMarginMiB })},
+		{"--fit-ctx", d.LeastContext != 0},
+	} {
+		if flag.given {
+			names = append(names, flag.name)
+		}
 	}
-	return ""
+	switch last := len(names) - 1; last {
+	case -1:
+		return ""
+	case 0:
+		return names[0] + " changes nothing"
+	default:
+		return strings.Join(names[:last], ", ") + " and " + names[last] + " change nothing"
+	}
 }
 
 func wishes(c *Config) *fit.Wishes { return &c.Model.Devices.Wishes }
@@ -86,7 +98,7 @@ var deviceOptions = []*option{
 		help: "The shortest context that is chosen.",
 		set:  into(integer(1, maxContext), func(c *Config) *int { return &wishes(c).LeastContext })},
 	{names: "-sm --split-mode", value: "MODE", env: "LLAMA_ARG_SPLIT_MODE", initial: "the fastest by estimate",
-		help: "How cards share the model: `none` (one card), `layer` (whole layers each) or `graph` (each layer together; also `tensor` and `row`).",
+		help: "How cards share the model: `none` (one card), `layer` (whole layers each), `graph` (each layer together; also `tensor` and `row`) or `experts` (one does the dense work, and the others hold experts; not in llama-server).",
 		set:  into(splitMode, func(c *Config) *fit.Mode { return &wishes(c).Mode })},
 	{names: "-smgs -smGS --split-mode-graph-scheduling", value: "[0|1]", optional: []string{"0", "1"},
 		help: "The same as `--split-mode graph`.",
@@ -172,7 +184,7 @@ func overrides(value string) (list []fit.Override, err error) {
 }
 
 func splitMode(value string) (fit.Mode, error) {
-	mode, err := oneOf("none", "layer", "graph", "tensor", "row")(value)
+	mode, err := oneOf("none", "layer", "graph", "experts", "tensor", "row")(value)
 	if mode == "tensor" || mode == "row" {
 		return fit.Graph, nil
 	}

@@ -117,6 +117,9 @@ func (f *Flags) presetAssignment(key, value string) (assignment, error) {
 			}
 		}
 	}
+	if advice := forkAdvice(bare); advice != "" {
+		return assignment{}, errors.New("is a flag of ik_llama.cpp, not of thimble: " + advice)
+	}
 	return assignment{}, errors.New("is not a flag; " + f.seeHelp())
 }
 

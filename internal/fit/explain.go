@@ -27,7 +27,7 @@ func (r *rig) explain(c *Choice, a *arrangement) {
 		}
 	}
 	if a.spilled > 0 && len(a.cards) > 0 {
-		note(&c.Warnings, "the first %d layers run on the CPU, which is slow, for lack of room; a smaller --ctx-size, cache type or --fit-target leaves more", a.spilled)
+		note(&c.Warnings, "the CPU runs the first %s, which is slow, for lack of room; a smaller --ctx-size, cache type or --fit-target leaves more", counted(a.spilled, "layer"))
 	}
 	if a.inHeadRoom {
 		note(&c.Warnings, "the flags leave a card less free memory than --fit-target, and a desktop may need it; without --gpu-layers and --n-cpu-moe, thimble places the model itself")

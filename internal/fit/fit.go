@@ -3,6 +3,7 @@
 package fit
 
 import (
+	"errors"
 	"regexp"
 	"slices"
 
@@ -36,7 +37,7 @@ const smallCache = quant.Q8_0
 // Mode says how several cards share a model.
 type Mode string
 
-// The modes. Hub has no flag: it keeps the dense work on one card, and the others hold experts.
+// The modes. Hub keeps the dense work on one card, and the others hold experts.
 const (
 	AnyMode Mode = ""
 	Single  Mode = "none"
@@ -129,6 +130,9 @@ func (m *Model) Choose(devices []backend.Description, wishes Wishes) (*Choice, e
 	r, err := newRig(devices, wishes)
 	if err != nil {
 		return nil, err
+	}
+	if r.Mode == Hub && len(r.offered) > 0 && !m.exact.hasExperts() {
+		return nil, errors.New("--split-mode experts needs a model with experts, and this one has none; leave it out, or give layer or graph")
 	}
 	s, err := r.chooseSetting(m)
 	if err != nil {

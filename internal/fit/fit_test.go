@@ -103,9 +103,9 @@ func TestAPileOfCardsHoldsAllButTheEmbedding(t *testing.T) {
 	embedding := file.Tensor("token_embd.weight").Bytes()
 	pile := []backend.Description{card(0, 12288, 360, 20), card(1, 6144, 168, 6), card(2, 6144, 288, 3), card(3, 6144, 336, 3), cpu.Imagine(8)}
 	for _, devices := range [][]backend.Description{pile, cards(12288, 6144, 6144, 6144)} {
-		for _, mode := range []Mode{AnyMode, Layers, Graph} {
+		for _, mode := range []Mode{AnyMode, Layers, Graph, Hub} {
 			r := choose(t, file, devices, serving(65536, quant.Q8_0), Wishes{Mode: mode})
-			if host := r.Devices[len(r.Devices)-1]; host.Weights+host.Experts != embedding || mode == Layers && r.HandOvers != 3 {
+			if host := r.Devices[len(r.Devices)-1]; host.Weights+host.Experts != embedding || mode == Layers && r.HandOvers != 3 || mode != AnyMode && r.Mode != mode {
 				t.Errorf("mode %q: %+v", mode, r)
 			}
 		}

@@ -113,7 +113,7 @@ func (r Report) Print(w io.Writer) {
 	if r.Drafts {
 		drafts = "MTP drafts"
 	}
-	fmt.Fprintf(w, "Context %d in %d slots, %d in one; cache %s/%s; ubatch %d; %s", r.Context, r.Slots, r.ContextPerSlot, r.KeyType, r.ValueType, r.MicroBatch, drafts)
+	fmt.Fprintf(w, "%s; cache %s/%s; ubatch %d; %s", r.describeContext(), r.KeyType, r.ValueType, r.MicroBatch, drafts)
 	if r.Mode != Single {
 		fmt.Fprintf(w, "; split by %s", r.Mode)
 	}
@@ -130,15 +130,36 @@ func (r Report) Print(w io.Writer) {
 	_ = table.Flush() // as with Fprintf, a failed write has nowhere to be reported
 	for _, d := range r.Devices {
 		if d.CachedWhenEmpty > 0 {
-			fmt.Fprintf(w, "%s caches %d experts with a full context, and %d with an empty one.\n", d.Name, d.CachedWhenFull, d.CachedWhenEmpty)
+			fmt.Fprintf(w, "%s caches %s with a full context, and %d with an empty one.\n", d.Name, counted(d.CachedWhenFull, "expert"), d.CachedWhenEmpty)
 		}
 	}
 	if len(r.Devices) > 1 {
-		fmt.Fprintf(w, "A token takes %d waits between devices, and hands over %d KiB.\n", r.HandOvers, r.HandOverBytes>>10)
+		fmt.Fprintf(w, "A token takes %s between devices, and hands over %d KiB.\n", counted(r.HandOvers, "wait"), r.HandOverBytes>>10)
 	}
 	for _, e := range r.Estimates {
 		fmt.Fprintf(w, "Estimate, not measured, at depth %d: decode %.0f tokens/s, prefill %.0f.\n", e.Depth, e.Decode, e.Prefill)
 	}
+}
+
+func (r Report) describeContext() string {
+	slots := "in 1 slot"
+	if r.Slots > 1 {
+		slots = fmt.Sprintf("for %d slots together", r.Slots)
+	}
+	switch {
+	case graph.PagesFor(r.ContextPerSlot) < graph.PagesFor(r.Context):
+		return fmt.Sprintf("Context %d tokens %s, of which a request may use %d", r.Context, slots, r.ContextPerSlot)
+	case r.Slots > 1:
+		return fmt.Sprintf("Context %d tokens %s, of which a request may use all", r.ContextPerSlot, slots)
+	}
+	return fmt.Sprintf("Context %s %s", counted(r.ContextPerSlot, "token"), slots)
+}
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func mib(bytes int) string { return fmt.Sprint((bytes + 1<<19) >> 20) }

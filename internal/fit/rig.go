@@ -43,10 +43,12 @@ func newRig(devices []backend.Description, w Wishes) (*rig, error) {
 	}
 	switch {
 	case len(r.offered) == 0:
+	case w.Mode == Hub && len(w.Shares) > 0:
+		return nil, errors.New("--split-mode experts fills the cards by their memory, and takes no --tensor-split; leave one out")
 	case w.MainCard != nil && *w.MainCard >= len(r.offered):
 		return nil, fmt.Errorf("--main-gpu is %d, and the cards count from 0 to %d", *w.MainCard, len(r.offered)-1)
 	case len(w.Shares) > len(r.offered) && slices.Max(w.Shares[len(r.offered):]) > 0:
-		return nil, fmt.Errorf("--tensor-split has %d shares, and there are %d cards; see --list-devices", len(w.Shares), len(r.offered))
+		return nil, fmt.Errorf("--tensor-split has %d shares for %s; see --list-devices", len(w.Shares), counted(len(r.offered), "card"))
 	}
 	return r, nil
 }

@@ -25,7 +25,7 @@ type candidate struct {
 
 // fullest is the candidate that can hold the most, among those that the flags allow.
 func (r *rig) fullest() candidate {
-	if r.Mode == Single || r.Mode == Graph || len(r.offered) == 0 {
+	if r.Mode == Single || r.Mode == Graph || r.Mode == Hub || len(r.offered) == 0 {
 		allowed := r.candidates()
 		return allowed[len(allowed)-1]
 	}
@@ -63,6 +63,8 @@ func (r *rig) candidates() (all []candidate) {
 			all = append(all, candidate{cards: cards, mode: Layers})
 		case r.Mode == Graph:
 			all = append(all, candidate{cards: led, mode: Graph}, candidate{cards: led, mode: Graph, byRoom: true})
+		case r.Mode == Hub:
+			all = append(all, candidate{cards: led, mode: Hub})
 		default:
 			all = append(all, candidate{cards: cards, mode: Layers}, candidate{cards: led, mode: Hub}, candidate{cards: led, mode: Graph})
 		}

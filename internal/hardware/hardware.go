@@ -18,8 +18,8 @@ import (
 type Want struct {
 	// Names are needed, and in their order. With none, every usable card is opened.
 	Names []string
-	// Expected, if not empty, is a flag that makes no sense without a card.
-	Expected string
+	// IdleFlags, if not empty, is a clause that says which flags change nothing without a card.
+	IdleFlags string
 	// Needs is what the cards must be seen to compute correctly.
 	Needs doctor.Needs
 }
@@ -44,8 +44,8 @@ func Open(ctx context.Context, want Want) (cards Cards, err error) {
 			slog.Warn("a card is skipped: " + err.Error())
 		}
 	}
-	if len(cards) == 0 && want.Expected != "" {
-		slog.Warn("there is no usable NVIDIA card, so " + want.Expected + " changes nothing and the model runs on the CPU; name a card with --device to make this an error")
+	if len(cards) == 0 && want.IdleFlags != "" {
+		slog.Warn("there is no usable NVIDIA card, so " + want.IdleFlags + ", and the model runs on the CPU; name a card with --device to make this an error")
 	}
 	cuda.Connect(cards)
 	return cards, nil

@@ -3,7 +3,6 @@ package instance
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"runtime"
@@ -15,19 +14,18 @@ import (
 	"thimble/internal/fit"
 	"thimble/internal/hardware"
 	"thimble/internal/offheap"
-	"thimble/internal/plan"
 	"thimble/internal/run"
 )
 
 // OpenCards opens those that the flags allow, and that pass the checks for the needs.
 func OpenCards(ctx context.Context, d config.Devices, needs doctor.Needs) (hardware.Cards, error) {
 	if cardsOff(d) {
-		if flag := d.CardFlag(); flag != "" {
-			slog.Warn("the flags turn the cards off, so " + flag + " changes nothing")
+		if idle := d.IdleWithoutCards(); idle != "" {
+			slog.Warn("the flags turn the cards off, so " + idle)
 		}
 		return nil, nil
 	}
-	return hardware.Open(ctx, hardware.Want{Names: d.Names, Expected: d.CardFlag(), Needs: needs})
+	return hardware.Open(ctx, hardware.Want{Names: d.Names, IdleFlags: d.IdleWithoutCards(), Needs: needs})
 }
 
 func cardsOff(d config.Devices) bool {
@@ -66,22 +64,6 @@ func announce(ctx context.Context, choice *fit.Choice) {
 	if choice.Plan.HasCards() && slog.Default().Enabled(ctx, slog.LevelInfo) {
 		choice.Report().Print(os.Stderr)
 	}
-}
-
-// checkRAM looks at what can never be paged out to the model's file. Without cards, memory is taken only as slots
-// and contexts fill, so a plan that is too large may still serve.
-func checkRAM(p *plan.Plan, ram int) error {
-	host := p.Devices[len(p.Devices)-1]
-	needed := p.Needed(host) - host.WeightBytes - host.ExpertBytes
-	if ram == 0 || needed <= ram {
-		return nil
-	}
-	err := fmt.Errorf("full slots and contexts need %d MiB of RAM besides the weights, and there are %d; lower --ctx-size or --parallel", needed>>20, ram>>20)
-	if !p.HasCards() {
-		slog.Warn(err.Error())
-		return nil
-	}
-	return err
 }
 
 // lockBytes leaves the system a part of the RAM that it can still page out.

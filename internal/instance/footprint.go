@@ -36,7 +36,7 @@ func (s *Survey) Footprint(ctx context.Context, c config.Config) (Footprint, err
 	if err != nil {
 		return Footprint{}, err
 	}
-	choice, err := built.Choose(append(cards, cpu.Imagine(c.Model.Threads)), c.Model.Devices.Wishes)
+	choice, err := built.Choose(append(cards, cpu.Expect(c.Model.Threads)), c.Model.Devices.Wishes)
 	if err != nil {
 		return Footprint{}, err
 	}

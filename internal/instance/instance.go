@@ -54,8 +54,8 @@ func Open(ctx context.Context, c config.Config) (_ *Instance, err error) {
 		}
 	}()
 	m := &Instance{Parts: parts, config: c, sampling: c.Sampling.Params(parts.File.Meta)}
-	if c.Drafts.NeedMTP && !parts.Model.HasHead {
-		return nil, errors.New("--spec-type draft-mtp needs a file with an MTP layer, and this one has none; leave the flag out")
+	if err := checkHead(c.Drafts, parts.Model); err != nil {
+		return nil, err
 	}
 	if err := m.sampling.Validate(parts.Limits().Vocabulary); err != nil {
 		return nil, fmt.Errorf("the default sampling settings are not valid: %w", err)

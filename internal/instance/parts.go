@@ -80,14 +80,17 @@ func Load(ctx context.Context, m config.Model, size Size) (_ *Parts, err error) 
 }
 
 func (p *Parts) place(ctx context.Context, header *gguf.File, built *fit.Model, m config.Model) error {
-	choice, err := built.Choose(Describe(p.cards, cpu.Imagine(m.Threads)), m.Devices.Wishes)
+	WarnOfThreads(m)
+	choice, err := built.Choose(Describe(p.cards, cpu.Expect(m.Threads)), m.Devices.Wishes)
 	if err != nil {
 		return err
 	}
 	announce(ctx, choice)
 	ram, available := offheap.SystemMemory()
-	if err := checkRAM(choice.Plan, ram); err != nil {
+	if warning, err := checkRAM(choice.Plan, ram); err != nil {
 		return err
+	} else if warning != "" {
+		slog.Warn(warning)
 	}
 	if m.File.Mode == gguf.LoadAuto && len(choice.Plan.Shared) > 0 && header.Size() < int64(available) {
 		m.File.Mode = gguf.LoadNone // many drivers cannot lock a mapped file, from which experts would then stream slowly

@@ -3,7 +3,6 @@ package cpu
 
 import (
 	"fmt"
-	"log/slog"
 	"runtime"
 
 	"thimble/internal/backend"
@@ -46,8 +45,11 @@ func New(options Options) *Device {
 	if options.Plain {
 		d.kernels = kernel.Plain()
 	}
-	d.threads = usableThreads(options.Threads, defaultThreads())
-	d.batchThreads = usableThreads(options.BatchThreads, d.threads)
+	d.threads = UsableThreads(options.Threads)
+	d.batchThreads = d.threads
+	if options.BatchThreads > 0 {
+		d.batchThreads = UsableThreads(options.BatchThreads)
+	}
 	most := max(d.threads, d.batchThreads)
 	if runtime.GOMAXPROCS(0) < most+spareThreads {
 		runtime.GOMAXPROCS(most + spareThreads)
@@ -56,21 +58,13 @@ func New(options Options) *Device {
 	return d
 }
 
-func usableThreads(asked, fallback int) int {
-	switch {
-	case asked <= 0:
-		return fallback
-	case asked > processors:
-		slog.Warn("more threads than processors would only wait for each other, so fewer are used", "asked", asked, "used", processors)
-		return processors
-	}
-	return asked
-}
-
 // Describe names the device.
 func (d *Device) Describe() backend.Description { return Imagine(d.threads) }
 
-// Imagine describes the CPU with so many threads, or the default, by the speeds of a usual desktop.
+// Expect describes the device that New would make of so many threads.
+func Expect(threads int) backend.Description { return Imagine(UsableThreads(threads)) }
+
+// Imagine describes any machine's CPU with so many threads, or the default, by the speeds of a usual desktop.
 func Imagine(threads int) backend.Description {
 	const threadBandwidth, bandwidth, threadCompute = 14e9, 42e9, 60e9
 	if threads <= 0 {

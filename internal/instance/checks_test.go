@@ -1,0 +1,29 @@
+package instance
+
+import (
+	"strings"
+	"testing"
+
+	"thimble/internal/backend"
+	"thimble/internal/config"
+	"thimble/internal/fit"
+	"thimble/internal/plan"
+)
+
+func TestAPlanIsCheckedAgainstTheRAM(t *testing.T) {
+	host := &plan.Device{Description: backend.Description{Host: true}, WeightBytes: 9 << 30, CacheBytes: 2 << 30, RecurrentBytes: 1 << 30}
+	alone, withCard := &plan.Plan{Devices: []*plan.Device{host}}, &plan.Plan{Devices: []*plan.Device{{}, host}}
+	for _, c := range []struct {
+		plan   *plan.Plan
+		gib    int
+		wanted string
+	}{
+		{withCard, 2, "serve would not start: full slots and contexts need 3072 MiB"}, {alone, 2, "full slots and contexts need 3072 MiB"},
+		{withCard, 3, "the weights alone need 9216 MiB"}, {alone, 11, "with full slots and contexts the plan needs 12288 MiB"}, {alone, 12, ""}, {withCard, 0, ""},
+	} {
+		notes := strings.Join(Foresee(config.Default(), &fit.Choice{Plan: c.plan}, c.gib<<30), "\n")
+		if !strings.HasPrefix(notes, c.wanted) || (notes == "") != (c.wanted == "") {
+			t.Errorf("%d devices and %d GiB give %q", len(c.plan.Devices), c.gib, notes)
+		}
+	}
+}
