@@ -7,14 +7,12 @@ import (
 	"thimble/internal/quant"
 )
 
-const (
-	stripFloats = graph.PageTokens * BlockValues
-	// Negligible is how far below the top a score counts as nothing: a factor of 1e-26.
-	Negligible = -60
-)
+// Negligible is how far below the top a score counts as nothing: a factor of 1e-26.
+const Negligible = -60
 
 // Mix weighs the first rows of a page of values for several queries.
 type Mix struct {
+	// Values has room up to the next multiple of TileRows, which may hold anything.
 	Values Matrix
 	// Weights has graph.PageTokens for each query, finite up to the next multiple of TileRows, and Sums has Values.Cols for each, which are added to.
 	Weights, Sums []float32

@@ -4,7 +4,9 @@ package kernel
 
 import "thimble/internal/quant"
 
-const stageBytes, panelRows, floatRows, mixPositions = 4096, 4, 3, 4
+const stageBytes, panelRows, floatRows = 4096, 4, 3
+
+const floatTurn, wordTurn, wordRows = 4, 8, 2
 
 var blockKernels = map[quant.Type]*blockKernel{
 	quant.Q8_0: {

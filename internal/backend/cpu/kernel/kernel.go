@@ -27,7 +27,7 @@ func (s Set) String() string {
 }
 
 // Aligned makes a slice that starts on a cache line.
-func Aligned[T byte | float32](n int) []T {
+func Aligned[T byte | int16 | float32](n int) []T {
 	const line = 64
 	size := int(unsafe.Sizeof(T(0)))
 	room := make([]T, n+line/size)

@@ -384,28 +384,43 @@ func softCap(dst *float32, x *float32, y *float32, n int, a float32, b float32)
 func exponentiate(scores *float32, n int, floor float32) (top float32, sum float32)
 
 //go:noescape
-func mixx1(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
+func widenF16(strip *float32, data *byte, stride int, positions int)
 
 //go:noescape
-func mixx2(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
+func floatMixx1(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
 
 //go:noescape
-func mixx3(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
+func floatMixx2(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
 
 //go:noescape
-func widenF16(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
+func floatMixx3(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
 
 //go:noescape
-func widenBytes(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
+func gatherScales(dst *int16, block *byte, stride int, positions int)
 
 //go:noescape
-func widenNibbles(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
+func shareScales(largest *float32, scales *int16, blocks int, positions int)
 
 //go:noescape
-func widenTurbo3(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
+func roundWeights(dst *int16, weights *float32, largest *float32, positions int) float32
 
 //go:noescape
-func widenTurbo2(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
+func pairBytes(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+
+//go:noescape
+func pairNibbles(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+
+//go:noescape
+func pairTurbo3(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+
+//go:noescape
+func pairTurbo2(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+
+//go:noescape
+func wordMixx1(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx2(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, positions int, first uintptr, second uintptr, step int)
 
 //go:noescape
 func hadamard(x *float32, n int)

@@ -72342,9 +72342,33 @@ loop2:
 	VZEROUPPER
 	RET
 
-// func mixx1(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
+// func widenF16(strip *float32, data *byte, stride int, positions int)
+// Requires: AVX, F16C
+TEXT ·widenF16(SB), NOSPLIT, $0-32
+	MOVQ strip+0(FP), AX
+	MOVQ data+8(FP), CX
+	MOVQ stride+16(FP), DX
+	MOVQ positions+24(FP), BX
+
+loop1:
+	VCVTPH2PS (CX), Y0
+	VMOVUPS   Y0, (AX)
+	VCVTPH2PS 16(CX), Y0
+	VMOVUPS   Y0, 32(AX)
+	VCVTPH2PS 32(CX), Y0
+	VMOVUPS   Y0, 64(AX)
+	VCVTPH2PS 48(CX), Y0
+	VMOVUPS   Y0, 96(AX)
+	ADDQ      DX, CX
+	ADDQ      $0x00000080, AX
+	SUBQ      $0x00000001, BX
+	JG        loop1
+	VZEROUPPER
+	RET
+
+// func floatMixx1(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·mixx1(SB), NOSPLIT, $0-64
+TEXT ·floatMixx1(SB), NOSPLIT, $0-64
 	MOVQ    sums+0(FP), AX
 	MOVQ    stride+8(FP), CX
 	MOVQ    weights+16(FP), CX
@@ -72410,9 +72434,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func mixx2(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
+// func floatMixx2(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·mixx2(SB), NOSPLIT, $0-64
+TEXT ·floatMixx2(SB), NOSPLIT, $0-64
 	MOVQ    sums+0(FP), AX
 	MOVQ    stride+8(FP), CX
 	MOVQ    weights+16(FP), DX
@@ -72506,9 +72530,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func mixx3(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
+// func floatMixx3(sums *float32, stride int, weights *float32, strip *float32, positions int, first uintptr, second uintptr, step int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·mixx3(SB), NOSPLIT, $0-64
+TEXT ·floatMixx3(SB), NOSPLIT, $0-64
 	MOVQ    sums+0(FP), AX
 	MOVQ    stride+8(FP), CX
 	MOVQ    weights+16(FP), DX
@@ -72630,234 +72654,697 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func widenF16(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
-// Requires: AVX, F16C
-TEXT ·widenF16(SB), NOSPLIT, $0-56
-	MOVQ strip+0(FP), AX
+// func gatherScales(dst *int16, block *byte, stride int, positions int)
+TEXT ·gatherScales(SB), NOSPLIT, $0-32
+	MOVQ dst+0(FP), AX
 	MOVQ block+8(FP), CX
-	MOVQ offset+16(FP), DX
-	MOVQ stride+32(FP), BX
-	MOVQ positions+40(FP), SI
+	MOVQ stride+16(FP), DX
+	LEAQ (DX)(DX*2), BX
+	MOVQ positions+24(FP), SI
 
 loop1:
-	VCVTPH2PS (CX)(DX*1), Y0
-	VMOVUPS   Y0, (AX)
-	VCVTPH2PS 16(CX)(DX*1), Y0
-	VMOVUPS   Y0, 32(AX)
-	VCVTPH2PS 32(CX)(DX*1), Y0
-	VMOVUPS   Y0, 64(AX)
-	VCVTPH2PS 48(CX)(DX*1), Y0
-	VMOVUPS   Y0, 96(AX)
-	ADDQ      BX, CX
-	ADDQ      $0x00000080, AX
+	MOVWLZX (CX), DI
+	MOVW    DI, (AX)
+	MOVWLZX (CX)(DX*1), DI
+	MOVW    DI, 2(AX)
+	MOVWLZX (CX)(DX*2), DI
+	MOVW    DI, 4(AX)
+	MOVWLZX (CX)(BX*1), DI
+	MOVW    DI, 6(AX)
+	LEAQ    (CX)(DX*4), CX
+	ADDQ    $0x00000008, AX
+	SUBQ    $0x00000004, SI
+	JG      loop1
+	RET
+
+// func shareScales(largest *float32, scales *int16, blocks int, positions int)
+// Requires: AVX, AVX2, F16C
+TEXT ·shareScales(SB), NOSPLIT, $0-32
+	MOVQ largest+0(FP), AX
+	MOVQ scales+8(FP), CX
+	MOVQ positions+24(FP), DX
+
+loop1:
+	VXORPS Y0, Y0, Y0
+	MOVQ   CX, BX
+	MOVQ   blocks+16(FP), SI
+
+loop2:
+	VMOVDQU      constant96<>+0(SB), Y1
+	VPAND        (BX), Y1, Y1
+	VPMAXUW      Y1, Y0, Y0
+	ADDQ         $0x00000100, BX
+	SUBQ         $0x00000001, SI
+	JG           loop2
+	VEXTRACTI128 $0x01, Y0, X1
+	VCVTPH2PS    X0, Y0
+	VCVTPH2PS    X1, Y1
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	VPMAXSD      constant81<>+0(SB), Y0, Y0
+	VMOVDQU      constant97<>+0(SB), Y2
+	VDIVPS       Y0, Y2, Y0
+	VPMAXSD      constant81<>+0(SB), Y1, Y1
+	VMOVDQU      constant97<>+0(SB), Y2
+	VDIVPS       Y1, Y2, Y1
+	MOVQ         CX, BX
+	MOVQ         blocks+16(FP), SI
+
+loop3:
+	VCVTPH2PS (BX), Y2
+	VMULPS    Y0, Y2, Y2
+	VCVTPH2PS 16(BX), Y3
+	VMULPS    Y1, Y3, Y3
+	VCVTPS2DQ Y2, Y2
+	VCVTPS2DQ Y3, Y3
+	VPACKSSDW Y3, Y2, Y2
+	VPERMQ    $0xd8, Y2, Y2
+	VMOVDQU   Y2, (BX)
+	ADDQ      $0x00000100, BX
 	SUBQ      $0x00000001, SI
+	JG        loop3
+	ADDQ      $0x00000040, AX
+	ADDQ      $0x00000020, CX
+	SUBQ      $0x00000010, DX
 	JG        loop1
 	VZEROUPPER
 	RET
 
-// func widenBytes(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
-// Requires: AVX, AVX2, F16C
-TEXT ·widenBytes(SB), NOSPLIT, $0-56
-	MOVQ strip+0(FP), AX
-	MOVQ block+8(FP), CX
-	MOVQ offset+16(FP), DX
-	MOVQ stride+32(FP), BX
-	MOVQ positions+40(FP), SI
+DATA constant96<>+0(SB)/8, $0x7fff7fff7fff7fff
+DATA constant96<>+8(SB)/8, $0x7fff7fff7fff7fff
+DATA constant96<>+16(SB)/8, $0x7fff7fff7fff7fff
+DATA constant96<>+24(SB)/8, $0x7fff7fff7fff7fff
+GLOBL constant96<>(SB), RODATA|NOPTR, $32
+
+DATA constant97<>+0(SB)/8, $0x46fffe0046fffe00
+DATA constant97<>+8(SB)/8, $0x46fffe0046fffe00
+DATA constant97<>+16(SB)/8, $0x46fffe0046fffe00
+DATA constant97<>+24(SB)/8, $0x46fffe0046fffe00
+GLOBL constant97<>(SB), RODATA|NOPTR, $32
+
+// func roundWeights(dst *int16, weights *float32, largest *float32, positions int) float32
+// Requires: AVX, AVX2, SSE
+TEXT ·roundWeights(SB), NOSPLIT, $0-36
+	VXORPS  Y0, Y0, Y0
+	MOVQ    dst+0(FP), AX
+	VMOVDQU constant78<>+0(SB), Y1
+	MOVQ    weights+8(FP), CX
+	MOVQ    largest+16(FP), DX
+	MOVQ    positions+24(FP), BX
 
 loop1:
-	VPBROADCASTW (CX), X0
-	VCVTPH2PS    X0, Y0
-	VPMOVSXBD    (CX)(DX*1), Y1
+	VMOVDQU      (DX), Y2
+	VMULPS       (CX), Y2, Y2
+	VMOVDQU      32(DX), Y3
+	VMULPS       32(CX), Y3, Y3
+	VPAND        Y1, Y2, Y2
+	VPAND        Y1, Y3, Y3
+	VPMAXSD      Y3, Y2, Y2
+	VPMAXSD      Y2, Y0, Y0
+	ADDQ         $0x00000040, CX
+	ADDQ         $0x00000040, DX
+	SUBQ         $0x00000010, BX
+	JG           loop1
+	VEXTRACTF128 $0x01, Y0, X1
+	VPMAXSD      X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VPMAXSD      X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VPMAXSD      X0, X1, X1
+	VBROADCASTSS X1, Y0
+	VPMAXSD      constant81<>+0(SB), Y0, Y1
+	VMOVDQU      constant97<>+0(SB), Y2
+	VDIVPS       Y1, Y2, Y1
+	MOVQ         weights+8(FP), CX
+	MOVQ         largest+16(FP), DX
+	MOVQ         positions+24(FP), BX
+
+loop2:
+	VMOVDQU   (DX), Y2
+	VMULPS    (CX), Y2, Y2
+	VMOVDQU   32(DX), Y3
+	VMULPS    32(CX), Y3, Y3
+	VMULPS    Y1, Y2, Y2
+	VMULPS    Y1, Y3, Y3
+	VCVTPS2DQ Y2, Y2
+	VCVTPS2DQ Y3, Y3
+	VPACKSSDW Y3, Y2, Y2
+	VPERMQ    $0xd8, Y2, Y2
+	VMOVDQU   Y2, (AX)
+	ADDQ      $0x00000020, AX
+	ADDQ      $0x00000040, CX
+	ADDQ      $0x00000040, DX
+	SUBQ      $0x00000010, BX
+	JG        loop2
+	VMULPS    constant98<>+0(SB), Y0, Y0
+	MOVSS     X0, ret+32(FP)
+	VZEROUPPER
+	RET
+
+DATA constant98<>+0(SB)/8, $0x3800020038000200
+DATA constant98<>+8(SB)/8, $0x3800020038000200
+DATA constant98<>+16(SB)/8, $0x3800020038000200
+DATA constant98<>+24(SB)/8, $0x3800020038000200
+GLOBL constant98<>(SB), RODATA|NOPTR, $32
+
+// func pairBytes(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+// Requires: AVX, AVX2
+TEXT ·pairBytes(SB), NOSPLIT, $0-48
+	MOVQ    strip+0(FP), AX
+	MOVQ    data+8(FP), CX
+	MOVQ    stride+24(FP), DX
+	VMOVDQU constant3<>+0(SB), Y0
+	MOVQ    positions+32(FP), BX
+
+loop1:
+	VMOVDQU    (CX), Y1
+	VMOVDQU    (CX)(DX*1), Y2
+	VPUNPCKLWD Y2, Y1, Y3
+	VPUNPCKHWD Y2, Y1, Y1
+	VPMADDUBSW Y3, Y0, Y2
+	VMOVDQU    Y2, (AX)
+	VPSRAW     $0x08, Y3, Y2
+	VMOVDQU    Y2, 32(AX)
+	VPMADDUBSW Y1, Y0, Y2
+	VMOVDQU    Y2, 64(AX)
+	VPSRAW     $0x08, Y1, Y1
+	VMOVDQU    Y1, 96(AX)
+	LEAQ       (CX)(DX*2), CX
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x00000002, BX
+	JG         loop1
+	VZEROUPPER
+	RET
+
+// func pairNibbles(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+// Requires: AVX, AVX2
+TEXT ·pairNibbles(SB), NOSPLIT, $0-48
+	MOVQ           strip+0(FP), AX
+	MOVQ           data+8(FP), CX
+	MOVQ           stride+24(FP), DX
+	MOVQ           half+16(FP), BX
+	MOVQ           levels+40(FP), SI
+	VBROADCASTI128 (SI), Y0
+	SHLQ           $0x02, BX
+	VMOVQ          BX, X1
+	VPBROADCASTQ   X1, Y1
+	VPADDQ         constant99<>+0(SB), Y1, Y1
+	VMOVDQU        constant3<>+0(SB), Y2
+	MOVQ           positions+32(FP), BX
+
+loop1:
+	VBROADCASTI128 (CX), Y3
+	VPSRLVQ        Y1, Y3, Y3
+	VPAND          constant4<>+0(SB), Y3, Y3
+	VPSHUFB        Y3, Y0, Y3
+	VBROADCASTI128 (CX)(DX*1), Y4
+	VPSRLVQ        Y1, Y4, Y4
+	VPAND          constant4<>+0(SB), Y4, Y4
+	VPSHUFB        Y4, Y0, Y4
+	VPUNPCKLWD     Y4, Y3, Y5
+	VPUNPCKHWD     Y4, Y3, Y3
+	VPMADDUBSW     Y5, Y2, Y4
+	VMOVDQU        Y4, (AX)
+	VPSRAW         $0x08, Y5, Y4
+	VMOVDQU        Y4, 32(AX)
+	VPMADDUBSW     Y3, Y2, Y4
+	VMOVDQU        Y4, 64(AX)
+	VPSRAW         $0x08, Y3, Y3
+	VMOVDQU        Y3, 96(AX)
+	LEAQ           (CX)(DX*2), CX
+	ADDQ           $0x00000080, AX
+	SUBQ           $0x00000002, BX
+	JG             loop1
+	VZEROUPPER
+	RET
+
+DATA constant99<>+0(SB)/8, $0x0000000000000000
+DATA constant99<>+8(SB)/8, $0x0000000000000000
+DATA constant99<>+16(SB)/8, $0x0000000000000004
+DATA constant99<>+24(SB)/8, $0x0000000000000004
+GLOBL constant99<>(SB), RODATA|NOPTR, $32
+
+// func pairTurbo3(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+// Requires: AVX, AVX2
+TEXT ·pairTurbo3(SB), NOSPLIT, $0-48
+	MOVQ           strip+0(FP), AX
+	MOVQ           data+8(FP), CX
+	MOVQ           stride+24(FP), DX
+	MOVQ           half+16(FP), BX
+	MOVQ           levels+40(FP), SI
+	VBROADCASTI128 (SI), Y0
+	SHLQ           $0x02, BX
+	VMOVQ          BX, X1
+	VPBROADCASTQ   X1, Y1
+	VPADDQ         constant100<>+0(SB), Y1, Y2
+	VPADDQ         constant101<>+0(SB), Y1, Y1
+	VMOVDQU        constant3<>+0(SB), Y3
+	MOVQ           positions+32(FP), BX
+
+loop1:
+	VBROADCASTI128 (CX), Y4
+	VPSRLVQ        Y2, Y4, Y4
+	VPAND          constant21<>+0(SB), Y4, Y4
+	VPBROADCASTQ   16(CX), Y5
+	VPSRLVQ        Y1, Y5, Y5
+	VPSLLD         $0x02, Y5, Y5
+	VPAND          constant28<>+0(SB), Y5, Y5
+	VPOR           Y5, Y4, Y4
+	VPSHUFB        Y4, Y0, Y4
+	VBROADCASTI128 (CX)(DX*1), Y5
+	VPSRLVQ        Y2, Y5, Y5
+	VPAND          constant21<>+0(SB), Y5, Y5
+	VPBROADCASTQ   16(CX)(DX*1), Y6
+	VPSRLVQ        Y1, Y6, Y6
+	VPSLLD         $0x02, Y6, Y6
+	VPAND          constant28<>+0(SB), Y6, Y6
+	VPOR           Y6, Y5, Y5
+	VPSHUFB        Y5, Y0, Y5
+	VPUNPCKLWD     Y5, Y4, Y6
+	VPUNPCKHWD     Y5, Y4, Y4
+	VPMADDUBSW     Y6, Y3, Y5
+	VMOVDQU        Y5, (AX)
+	VPSRAW         $0x08, Y6, Y5
+	VMOVDQU        Y5, 32(AX)
+	VPMADDUBSW     Y4, Y3, Y5
+	VMOVDQU        Y5, 64(AX)
+	VPSRAW         $0x08, Y4, Y4
+	VMOVDQU        Y4, 96(AX)
+	LEAQ           (CX)(DX*2), CX
+	ADDQ           $0x00000080, AX
+	SUBQ           $0x00000002, BX
+	JG             loop1
+	VZEROUPPER
+	RET
+
+DATA constant100<>+0(SB)/8, $0x0000000000000000
+DATA constant100<>+8(SB)/8, $0x0000000000000000
+DATA constant100<>+16(SB)/8, $0x0000000000000002
+DATA constant100<>+24(SB)/8, $0x0000000000000002
+GLOBL constant100<>(SB), RODATA|NOPTR, $32
+
+DATA constant101<>+0(SB)/8, $0x0000000000000000
+DATA constant101<>+8(SB)/8, $0x0000000000000001
+DATA constant101<>+16(SB)/8, $0x0000000000000002
+DATA constant101<>+24(SB)/8, $0x0000000000000003
+GLOBL constant101<>(SB), RODATA|NOPTR, $32
+
+// func pairTurbo2(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
+// Requires: AVX, AVX2
+TEXT ·pairTurbo2(SB), NOSPLIT, $0-48
+	MOVQ           strip+0(FP), AX
+	MOVQ           data+8(FP), CX
+	MOVQ           stride+24(FP), DX
+	MOVQ           half+16(FP), BX
+	MOVQ           levels+40(FP), SI
+	VBROADCASTI128 (SI), Y0
+	SHLQ           $0x02, BX
+	VMOVQ          BX, X1
+	VPBROADCASTQ   X1, Y1
+	VPADDQ         constant100<>+0(SB), Y1, Y1
+	VMOVDQU        constant3<>+0(SB), Y2
+	MOVQ           positions+32(FP), BX
+
+loop1:
+	VBROADCASTI128 (CX), Y3
+	VPSRLVQ        Y1, Y3, Y3
+	VPAND          constant21<>+0(SB), Y3, Y3
+	VPSHUFB        Y3, Y0, Y3
+	VBROADCASTI128 (CX)(DX*1), Y4
+	VPSRLVQ        Y1, Y4, Y4
+	VPAND          constant21<>+0(SB), Y4, Y4
+	VPSHUFB        Y4, Y0, Y4
+	VPUNPCKLWD     Y4, Y3, Y5
+	VPUNPCKHWD     Y4, Y3, Y3
+	VPMADDUBSW     Y5, Y2, Y4
+	VMOVDQU        Y4, (AX)
+	VPSRAW         $0x08, Y5, Y4
+	VMOVDQU        Y4, 32(AX)
+	VPMADDUBSW     Y3, Y2, Y4
+	VMOVDQU        Y4, 64(AX)
+	VPSRAW         $0x08, Y3, Y3
+	VMOVDQU        Y3, 96(AX)
+	LEAQ           (CX)(DX*2), CX
+	ADDQ           $0x00000080, AX
+	SUBQ           $0x00000002, BX
+	JG             loop1
+	VZEROUPPER
+	RET
+
+// func wordMixx1(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, positions int, first uintptr, second uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·wordMixx1(SB), NOSPLIT, $288-88
+	MOVQ sums+0(FP), AX
+	MOVQ units+24(FP), CX
+	MOVQ weights+32(FP), DX
+	MOVQ first+64(FP), BX
+	MOVQ second+72(FP), SI
+	MOVQ step+80(FP), DI
+	MOVQ sets+16(FP), R8
+
+loop1:
+	MOVQ      shares+40(FP), R10
+	LEAQ      31(SP), R9
+	ANDQ      $-32, R9
+	VMOVDQU   (R10), Y0
+	VPMULHRSW (DX), Y0, Y0
+	VMOVDQU   Y0, (R9)
+	VMOVDQU   32(R10), Y0
+	VPMULHRSW 32(DX), Y0, Y0
+	VMOVDQU   Y0, 32(R9)
+	VMOVDQU   64(R10), Y0
+	VPMULHRSW 64(DX), Y0, Y0
+	VMOVDQU   Y0, 64(R9)
+	VMOVDQU   96(R10), Y0
+	VPMULHRSW 96(DX), Y0, Y0
+	VMOVDQU   Y0, 96(R9)
+	VMOVDQU   128(R10), Y0
+	VPMULHRSW 128(DX), Y0, Y0
+	VMOVDQU   Y0, 128(R9)
+	VMOVDQU   160(R10), Y0
+	VPMULHRSW 160(DX), Y0, Y0
+	VMOVDQU   Y0, 160(R9)
+	VMOVDQU   192(R10), Y0
+	VPMULHRSW 192(DX), Y0, Y0
+	VMOVDQU   Y0, 192(R9)
+	VMOVDQU   224(R10), Y0
+	VPMULHRSW 224(DX), Y0, Y0
+	VMOVDQU   Y0, 224(R9)
+	VXORPS    Y0, Y0, Y0
+	VXORPS    Y1, Y1, Y1
+	VXORPS    Y2, Y2, Y2
+	VXORPS    Y3, Y3, Y3
+	MOVQ      strip+48(FP), R10
+	MOVQ      positions+56(FP), R11
+
+loop2:
+	PREFETCHT1   (BX)
+	PREFETCHT1   64(BX)
+	ADDQ         DI, BX
+	PREFETCHT1   (SI)
+	PREFETCHT1   64(SI)
+	ADDQ         DI, SI
+	VPBROADCASTD (R9), Y4
+	VMOVDQU      (R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VMOVDQU      32(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VMOVDQU      64(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VMOVDQU      96(R10), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	VPBROADCASTD 4(R9), Y4
+	VMOVDQU      128(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VMOVDQU      160(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VMOVDQU      192(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VMOVDQU      224(R10), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	VPBROADCASTD 8(R9), Y4
+	VMOVDQU      256(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VMOVDQU      288(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VMOVDQU      320(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VMOVDQU      352(R10), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	VPBROADCASTD 12(R9), Y4
+	VMOVDQU      384(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y0, Y0
+	VMOVDQU      416(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y1, Y1
+	VMOVDQU      448(R10), Y5
+	VPMADDWD     Y4, Y5, Y5
+	VPADDD       Y5, Y2, Y2
+	VMOVDQU      480(R10), Y5
+	VPMADDWD     Y4, Y5, Y4
+	VPADDD       Y4, Y3, Y3
+	ADDQ         $0x00000010, R9
+	ADDQ         $0x00000200, R10
+	SUBQ         $0x00000008, R11
+	JG           loop2
+	VBROADCASTSS (CX), Y4
+	VPUNPCKLDQ   Y1, Y0, Y5
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPERM2I128   $0x20, Y0, Y5, Y1
+	VPERM2I128   $0x31, Y0, Y5, Y0
+	VPUNPCKLDQ   Y3, Y2, Y5
+	VPUNPCKHDQ   Y3, Y2, Y2
+	VPERM2I128   $0x20, Y2, Y5, Y3
+	VPERM2I128   $0x31, Y2, Y5, Y2
 	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
+	VFMADD213PS  (AX), Y4, Y1
 	VMOVUPS      Y1, (AX)
-	VPMOVSXBD    8(CX)(DX*1), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 32(AX)
-	VPMOVSXBD    16(CX)(DX*1), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y1
-	VMOVUPS      Y1, 64(AX)
-	VPMOVSXBD    24(CX)(DX*1), Y1
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y0, Y1, Y0
-	VMOVUPS      Y0, 96(AX)
-	ADDQ         BX, CX
-	ADDQ         $0x00000080, AX
-	SUBQ         $0x00000001, SI
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(AX), Y4, Y3
+	VMOVUPS      Y3, 32(AX)
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  64(AX), Y4, Y0
+	VMOVUPS      Y0, 64(AX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(AX), Y4, Y2
+	VMOVUPS      Y2, 96(AX)
+	MOVQ         stride+8(FP), R9
+	ADDQ         R9, AX
+	ADDQ         $0x00000004, CX
+	ADDQ         $0x00000100, DX
+	SUBQ         $0x00000001, R8
 	JG           loop1
 	VZEROUPPER
 	RET
 
-// func widenNibbles(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
-// Requires: AVX, AVX2, F16C
-TEXT ·widenNibbles(SB), NOSPLIT, $0-56
-	MOVQ           strip+0(FP), AX
-	MOVQ           block+8(FP), CX
-	MOVQ           offset+16(FP), DX
-	MOVQ           stride+32(FP), BX
-	MOVQ           half+24(FP), SI
-	MOVQ           levels+48(FP), DI
-	VBROADCASTI128 (DI), Y0
-	SHLQ           $0x02, SI
-	VMOVQ          SI, X1
-	VPBROADCASTQ   X1, Y1
-	VPADDQ         constant96<>+0(SB), Y1, Y1
-	MOVQ           positions+40(FP), SI
+// func wordMixx2(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, positions int, first uintptr, second uintptr, step int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·wordMixx2(SB), NOSPLIT, $544-88
+	MOVQ sums+0(FP), AX
+	MOVQ units+24(FP), CX
+	MOVQ weights+32(FP), DX
+	MOVQ first+64(FP), BX
+	MOVQ second+72(FP), SI
+	MOVQ step+80(FP), DI
+	MOVQ sets+16(FP), R8
 
 loop1:
-	VBROADCASTI128 (CX)(DX*1), Y2
-	VPSRLVQ        Y1, Y2, Y2
-	VPAND          constant4<>+0(SB), Y2, Y2
-	VPSHUFB        Y2, Y0, Y2
-	VPUNPCKHQDQ    Y2, Y2, Y3
-	VEXTRACTI128   $0x01, Y2, X4
-	VPUNPCKHQDQ    X4, X4, X5
-	VPBROADCASTW   (CX), X6
-	VCVTPH2PS      X6, Y6
-	VPMOVSXBD      X2, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, (AX)
-	VPMOVSXBD      X3, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, 32(AX)
-	VPMOVSXBD      X4, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, 64(AX)
-	VPMOVSXBD      X5, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, 96(AX)
-	ADDQ           BX, CX
-	ADDQ           $0x00000080, AX
-	SUBQ           $0x00000001, SI
-	JG             loop1
-	VZEROUPPER
-	RET
+	MOVQ      shares+40(FP), R10
+	LEAQ      31(SP), R9
+	ANDQ      $-32, R9
+	VMOVDQU   (R10), Y0
+	VPMULHRSW (DX), Y0, Y1
+	VMOVDQU   Y1, (R9)
+	VPMULHRSW 256(DX), Y0, Y0
+	VMOVDQU   Y0, 256(R9)
+	VMOVDQU   32(R10), Y0
+	VPMULHRSW 32(DX), Y0, Y1
+	VMOVDQU   Y1, 32(R9)
+	VPMULHRSW 288(DX), Y0, Y0
+	VMOVDQU   Y0, 288(R9)
+	VMOVDQU   64(R10), Y0
+	VPMULHRSW 64(DX), Y0, Y1
+	VMOVDQU   Y1, 64(R9)
+	VPMULHRSW 320(DX), Y0, Y0
+	VMOVDQU   Y0, 320(R9)
+	VMOVDQU   96(R10), Y0
+	VPMULHRSW 96(DX), Y0, Y1
+	VMOVDQU   Y1, 96(R9)
+	VPMULHRSW 352(DX), Y0, Y0
+	VMOVDQU   Y0, 352(R9)
+	VMOVDQU   128(R10), Y0
+	VPMULHRSW 128(DX), Y0, Y1
+	VMOVDQU   Y1, 128(R9)
+	VPMULHRSW 384(DX), Y0, Y0
+	VMOVDQU   Y0, 384(R9)
+	VMOVDQU   160(R10), Y0
+	VPMULHRSW 160(DX), Y0, Y1
+	VMOVDQU   Y1, 160(R9)
+	VPMULHRSW 416(DX), Y0, Y0
+	VMOVDQU   Y0, 416(R9)
+	VMOVDQU   192(R10), Y0
+	VPMULHRSW 192(DX), Y0, Y1
+	VMOVDQU   Y1, 192(R9)
+	VPMULHRSW 448(DX), Y0, Y0
+	VMOVDQU   Y0, 448(R9)
+	VMOVDQU   224(R10), Y0
+	VPMULHRSW 224(DX), Y0, Y1
+	VMOVDQU   Y1, 224(R9)
+	VPMULHRSW 480(DX), Y0, Y0
+	VMOVDQU   Y0, 480(R9)
+	VXORPS    Y0, Y0, Y0
+	VXORPS    Y1, Y1, Y1
+	VXORPS    Y2, Y2, Y2
+	VXORPS    Y3, Y3, Y3
+	VXORPS    Y4, Y4, Y4
+	VXORPS    Y5, Y5, Y5
+	VXORPS    Y6, Y6, Y6
+	VXORPS    Y7, Y7, Y7
+	MOVQ      strip+48(FP), R10
+	MOVQ      positions+56(FP), R11
 
-DATA constant96<>+0(SB)/8, $0x0000000000000000
-DATA constant96<>+8(SB)/8, $0x0000000000000000
-DATA constant96<>+16(SB)/8, $0x0000000000000004
-DATA constant96<>+24(SB)/8, $0x0000000000000004
-GLOBL constant96<>(SB), RODATA|NOPTR, $32
-
-// func widenTurbo3(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
-// Requires: AVX, AVX2, F16C
-TEXT ·widenTurbo3(SB), NOSPLIT, $0-56
-	MOVQ           strip+0(FP), AX
-	MOVQ           block+8(FP), CX
-	MOVQ           offset+16(FP), DX
-	MOVQ           stride+32(FP), BX
-	MOVQ           half+24(FP), SI
-	MOVQ           levels+48(FP), DI
-	VBROADCASTI128 (DI), Y0
-	SHLQ           $0x02, SI
-	VMOVQ          SI, X1
-	VPBROADCASTQ   X1, Y1
-	VPADDQ         constant97<>+0(SB), Y1, Y2
-	VPADDQ         constant98<>+0(SB), Y1, Y1
-	MOVQ           positions+40(FP), SI
-
-loop1:
-	VBROADCASTI128 (CX)(DX*1), Y3
-	VPSRLVQ        Y2, Y3, Y3
-	VPAND          constant21<>+0(SB), Y3, Y3
-	VPBROADCASTQ   16(CX)(DX*1), Y4
-	VPSRLVQ        Y1, Y4, Y4
-	VPSLLD         $0x02, Y4, Y4
-	VPAND          constant28<>+0(SB), Y4, Y4
-	VPOR           Y4, Y3, Y3
-	VPSHUFB        Y3, Y0, Y3
-	VPUNPCKHQDQ    Y3, Y3, Y4
-	VEXTRACTI128   $0x01, Y3, X5
-	VPUNPCKHQDQ    X5, X5, X6
-	VPBROADCASTW   (CX), X7
-	VCVTPH2PS      X7, Y7
-	VPMOVSXBD      X3, Y3
-	VCVTDQ2PS      Y3, Y3
-	VMULPS         Y7, Y3, Y3
-	VMOVUPS        Y3, (AX)
-	VPMOVSXBD      X4, Y3
-	VCVTDQ2PS      Y3, Y3
-	VMULPS         Y7, Y3, Y3
-	VMOVUPS        Y3, 32(AX)
-	VPMOVSXBD      X5, Y3
-	VCVTDQ2PS      Y3, Y3
-	VMULPS         Y7, Y3, Y3
-	VMOVUPS        Y3, 64(AX)
-	VPMOVSXBD      X6, Y3
-	VCVTDQ2PS      Y3, Y3
-	VMULPS         Y7, Y3, Y3
-	VMOVUPS        Y3, 96(AX)
-	ADDQ           BX, CX
-	ADDQ           $0x00000080, AX
-	SUBQ           $0x00000001, SI
-	JG             loop1
-	VZEROUPPER
-	RET
-
-DATA constant97<>+0(SB)/8, $0x0000000000000000
-DATA constant97<>+8(SB)/8, $0x0000000000000000
-DATA constant97<>+16(SB)/8, $0x0000000000000002
-DATA constant97<>+24(SB)/8, $0x0000000000000002
-GLOBL constant97<>(SB), RODATA|NOPTR, $32
-
-DATA constant98<>+0(SB)/8, $0x0000000000000000
-DATA constant98<>+8(SB)/8, $0x0000000000000001
-DATA constant98<>+16(SB)/8, $0x0000000000000002
-DATA constant98<>+24(SB)/8, $0x0000000000000003
-GLOBL constant98<>(SB), RODATA|NOPTR, $32
-
-// func widenTurbo2(strip *float32, block *byte, offset int, half int, stride int, positions int, levels *int8)
-// Requires: AVX, AVX2, F16C
-TEXT ·widenTurbo2(SB), NOSPLIT, $0-56
-	MOVQ           strip+0(FP), AX
-	MOVQ           block+8(FP), CX
-	MOVQ           offset+16(FP), DX
-	MOVQ           stride+32(FP), BX
-	MOVQ           half+24(FP), SI
-	MOVQ           levels+48(FP), DI
-	VBROADCASTI128 (DI), Y0
-	SHLQ           $0x02, SI
-	VMOVQ          SI, X1
-	VPBROADCASTQ   X1, Y1
-	VPADDQ         constant97<>+0(SB), Y1, Y1
-	MOVQ           positions+40(FP), SI
-
-loop1:
-	VBROADCASTI128 (CX)(DX*1), Y2
-	VPSRLVQ        Y1, Y2, Y2
-	VPAND          constant21<>+0(SB), Y2, Y2
-	VPSHUFB        Y2, Y0, Y2
-	VPUNPCKHQDQ    Y2, Y2, Y3
-	VEXTRACTI128   $0x01, Y2, X4
-	VPUNPCKHQDQ    X4, X4, X5
-	VPBROADCASTW   (CX), X6
-	VCVTPH2PS      X6, Y6
-	VPMOVSXBD      X2, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, (AX)
-	VPMOVSXBD      X3, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, 32(AX)
-	VPMOVSXBD      X4, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, 64(AX)
-	VPMOVSXBD      X5, Y2
-	VCVTDQ2PS      Y2, Y2
-	VMULPS         Y6, Y2, Y2
-	VMOVUPS        Y2, 96(AX)
-	ADDQ           BX, CX
-	ADDQ           $0x00000080, AX
-	SUBQ           $0x00000001, SI
-	JG             loop1
+loop2:
+	PREFETCHT1   (BX)
+	PREFETCHT1   64(BX)
+	ADDQ         DI, BX
+	PREFETCHT1   (SI)
+	PREFETCHT1   64(SI)
+	ADDQ         DI, SI
+	VPBROADCASTD (R9), Y8
+	VPBROADCASTD 256(R9), Y9
+	VMOVDQU      (R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y4, Y4
+	VMOVDQU      32(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VMOVDQU      64(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y6, Y6
+	VMOVDQU      96(R10), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y3, Y3
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 4(R9), Y8
+	VPBROADCASTD 260(R9), Y9
+	VMOVDQU      128(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y4, Y4
+	VMOVDQU      160(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VMOVDQU      192(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y6, Y6
+	VMOVDQU      224(R10), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y3, Y3
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 8(R9), Y8
+	VPBROADCASTD 264(R9), Y9
+	VMOVDQU      256(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y4, Y4
+	VMOVDQU      288(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VMOVDQU      320(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y6, Y6
+	VMOVDQU      352(R10), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y3, Y3
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	VPBROADCASTD 12(R9), Y8
+	VPBROADCASTD 268(R9), Y9
+	VMOVDQU      384(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y0, Y0
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y4, Y4
+	VMOVDQU      416(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y1, Y1
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y5, Y5
+	VMOVDQU      448(R10), Y10
+	VPMADDWD     Y8, Y10, Y11
+	VPADDD       Y11, Y2, Y2
+	VPMADDWD     Y9, Y10, Y10
+	VPADDD       Y10, Y6, Y6
+	VMOVDQU      480(R10), Y10
+	VPMADDWD     Y8, Y10, Y8
+	VPADDD       Y8, Y3, Y3
+	VPMADDWD     Y9, Y10, Y8
+	VPADDD       Y8, Y7, Y7
+	ADDQ         $0x00000010, R9
+	ADDQ         $0x00000200, R10
+	SUBQ         $0x00000008, R11
+	JG           loop2
+	VBROADCASTSS (CX), Y8
+	VPUNPCKLDQ   Y1, Y0, Y9
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPERM2I128   $0x20, Y0, Y9, Y1
+	VPERM2I128   $0x31, Y0, Y9, Y0
+	VPUNPCKLDQ   Y3, Y2, Y9
+	VPUNPCKHDQ   Y3, Y2, Y2
+	VPERM2I128   $0x20, Y2, Y9, Y3
+	VPERM2I128   $0x31, Y2, Y9, Y2
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (AX), Y8, Y1
+	VMOVUPS      Y1, (AX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(AX), Y8, Y3
+	VMOVUPS      Y3, 32(AX)
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  64(AX), Y8, Y0
+	VMOVUPS      Y0, 64(AX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(AX), Y8, Y2
+	VMOVUPS      Y2, 96(AX)
+	MOVQ         stride+8(FP), R9
+	ADDQ         R9, AX
+	VBROADCASTSS 4(CX), Y0
+	VPUNPCKLDQ   Y5, Y4, Y1
+	VPUNPCKHDQ   Y5, Y4, Y2
+	VPERM2I128   $0x20, Y2, Y1, Y3
+	VPERM2I128   $0x31, Y2, Y1, Y1
+	VPUNPCKLDQ   Y7, Y6, Y2
+	VPUNPCKHDQ   Y7, Y6, Y4
+	VPERM2I128   $0x20, Y4, Y2, Y5
+	VPERM2I128   $0x31, Y4, Y2, Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (AX), Y0, Y3
+	VMOVUPS      Y3, (AX)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  32(AX), Y0, Y5
+	VMOVUPS      Y5, 32(AX)
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  64(AX), Y0, Y1
+	VMOVUPS      Y1, 64(AX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(AX), Y0, Y2
+	VMOVUPS      Y2, 96(AX)
+	MOVQ         stride+8(FP), R9
+	ADDQ         R9, AX
+	ADDQ         $0x00000008, CX
+	ADDQ         $0x00000200, DX
+	SUBQ         $0x00000001, R8
+	JG           loop1
 	VZEROUPPER
 	RET
 
@@ -72870,11 +73357,11 @@ TEXT ·hadamard(SB), NOSPLIT, $0-16
 loop1:
 	VMOVDQU     (AX), Y0
 	VPERMILPS   $0xb1, Y0, Y1
-	VFMADD132PS constant99<>+0(SB), Y1, Y0
+	VFMADD132PS constant102<>+0(SB), Y1, Y0
 	VPERMILPS   $0x4e, Y0, Y1
-	VFMADD132PS constant100<>+0(SB), Y1, Y0
+	VFMADD132PS constant103<>+0(SB), Y1, Y0
 	VPERMPD     $0x4e, Y0, Y1
-	VFMADD132PS constant101<>+0(SB), Y1, Y0
+	VFMADD132PS constant104<>+0(SB), Y1, Y0
 	VMOVUPS     Y0, (AX)
 	ADDQ        $0x00000020, AX
 	SUBQ        $0x00000008, CX
@@ -72910,23 +73397,23 @@ loop2:
 	VZEROUPPER
 	RET
 
-DATA constant99<>+0(SB)/8, $0xbf8000003f800000
-DATA constant99<>+8(SB)/8, $0xbf8000003f800000
-DATA constant99<>+16(SB)/8, $0xbf8000003f800000
-DATA constant99<>+24(SB)/8, $0xbf8000003f800000
-GLOBL constant99<>(SB), RODATA|NOPTR, $32
+DATA constant102<>+0(SB)/8, $0xbf8000003f800000
+DATA constant102<>+8(SB)/8, $0xbf8000003f800000
+DATA constant102<>+16(SB)/8, $0xbf8000003f800000
+DATA constant102<>+24(SB)/8, $0xbf8000003f800000
+GLOBL constant102<>(SB), RODATA|NOPTR, $32
 
-DATA constant100<>+0(SB)/8, $0x3f8000003f800000
-DATA constant100<>+8(SB)/8, $0xbf800000bf800000
-DATA constant100<>+16(SB)/8, $0x3f8000003f800000
-DATA constant100<>+24(SB)/8, $0xbf800000bf800000
-GLOBL constant100<>(SB), RODATA|NOPTR, $32
+DATA constant103<>+0(SB)/8, $0x3f8000003f800000
+DATA constant103<>+8(SB)/8, $0xbf800000bf800000
+DATA constant103<>+16(SB)/8, $0x3f8000003f800000
+DATA constant103<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant103<>(SB), RODATA|NOPTR, $32
 
-DATA constant101<>+0(SB)/8, $0x3f8000003f800000
-DATA constant101<>+8(SB)/8, $0x3f8000003f800000
-DATA constant101<>+16(SB)/8, $0xbf800000bf800000
-DATA constant101<>+24(SB)/8, $0xbf800000bf800000
-GLOBL constant101<>(SB), RODATA|NOPTR, $32
+DATA constant104<>+0(SB)/8, $0x3f8000003f800000
+DATA constant104<>+8(SB)/8, $0x3f8000003f800000
+DATA constant104<>+16(SB)/8, $0xbf800000bf800000
+DATA constant104<>+24(SB)/8, $0xbf800000bf800000
+GLOBL constant104<>(SB), RODATA|NOPTR, $32
 
 // func convolve(dst *float32, inputs **float32, weights *float32, taps int, stride int, offset int, n int)
 // Requires: AVX, AVX2, FMA3

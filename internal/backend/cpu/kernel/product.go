@@ -80,18 +80,17 @@ func (p *Product) outputs(row Row) []float32 {
 type Workspace struct {
 	Set
 	decoded, activations []float32
-	strip                []float32
 	vectorWorkspace
 }
 
 // NewWorkspace makes a workspace for the set's kernels.
 func (s Set) NewWorkspace() *Workspace {
-	return &Workspace{Set: s, strip: Aligned[float32](stripFloats), vectorWorkspace: newVectorWorkspace()}
+	return &Workspace{Set: s, vectorWorkspace: newVectorWorkspace()}
 }
 
-func grow(values []float32, n int) []float32 {
+func grow[T int16 | float32](values []T, n int) []T {
 	if cap(values) < n {
-		return make([]float32, n)
+		return Aligned[T](n)
 	}
 	return values[:n]
 }

@@ -55,12 +55,13 @@ type vectorWorkspace struct {
 	panel, stage []byte
 	totals       []float32
 	lone         []Row
+	mixWorkspace
 }
 
 func newVectorWorkspace() vectorWorkspace {
 	return vectorWorkspace{
 		panel: Aligned[byte](largestPanel), stage: Aligned[byte](stageBytes),
-		totals: Aligned[float32](directTiles * panelRows * lanes), lone: make([]Row, 1),
+		totals: Aligned[float32](directTiles * panelRows * lanes), lone: make([]Row, 1), mixWorkspace: newMixWorkspace(),
 	}
 }
 

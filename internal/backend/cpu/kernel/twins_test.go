@@ -70,19 +70,62 @@ func TestElementwiseKernelsMatchTheirTwins(t *testing.T) {
 	}
 }
 
+// valuePage has NaN scales after its rows.
+func valuePage(kind quant.Type, size, rows int) Matrix {
+	page := randomMatrix(kind, size, graph.PageTokens)
+	for i := rows * page.RowBytes; i < len(page.Data); i++ {
+		page.Data[i] = 0xff
+	}
+	return page.Band(0, rows)
+}
+
+func mix(s Set, values Matrix, weights []float32) []float32 {
+	m := &Mix{Values: values, Weights: weights, Sums: normal(len(weights)/graph.PageTokens*values.Cols, 2)}
+	for i := range m.Sums {
+		m.Sums[i] /= 1024
+	}
+	s.NewWorkspace().Mix(m)
+	return m.Sums
+}
+
 func TestMixMatchesItsTwin(t *testing.T) {
 	for _, asked := range quant.CacheTypes() {
 		for _, size := range []int{64, 256} {
 			kind, _ := asked.ForHead(size)
+			tolerance := 1e-6
+			if kind != quant.F16 {
+				tolerance = 1.0 / (1 << 13) // weights are rounded twice to 15 bits and a sign
+			}
 			for queries := 1; queries <= 8; queries++ {
-				mix := func(s Set) []float32 {
-					m := &Mix{Values: randomMatrix(kind, size, 17*queries%129), Weights: normal(queries*graph.PageTokens, 1), Sums: normal(queries*size, 2)}
-					s.NewWorkspace().Mix(m)
-					return m.Sums
-				}
-				near(t, kind.String(), mix(Best()), mix(Plain()), 1e-6)
+				values, weights := valuePage(kind, size, 17*queries%129), normal(queries*graph.PageTokens, 1)
+				near(t, kind.String(), mix(Best(), values, weights), mix(Plain(), values, weights), tolerance)
 			}
 		}
+	}
+}
+
+func TestMixIgnoresOtherQueriesAndRowsWithNoWeight(t *testing.T) {
+	const size, seen = 256, 37
+	for _, kind := range quant.CacheTypes() {
+		weights := normal(5*graph.PageTokens, 1)
+		clear(weights[seen:graph.PageTokens])
+		alone := mix(Best(), valuePage(kind, size, seen), weights[:graph.PageTokens])
+		if !slices.Equal(alone, mix(Best(), valuePage(kind, size, graph.PageTokens), weights)[:size]) {
+			t.Errorf("%v: a query's sums depend on its neighbours", kind)
+		}
+	}
+}
+
+func TestMixNeitherOverflowsNorLosesNaN(t *testing.T) {
+	block := append([]byte{0, 0x3c}, slices.Repeat([]byte{0x80}, BlockValues)...) // every value is -128
+	values, weights := NewFormat(quant.Q8_0).Matrix(slices.Repeat(block, graph.PageTokens), BlockValues), slices.Repeat([]float32{1}, graph.PageTokens)
+	near(t, "full weights", mix(Best(), values, weights), mix(Plain(), values, weights), 1e-4)
+	isNaN := func(sums []float32) bool { return math.IsNaN(float64(sums[0])) }
+	if weights[77] = float32(math.NaN()); !isNaN(mix(Best(), values, weights)) {
+		t.Error("a NaN weight was lost")
+	}
+	if weights[77], values.Data[99*len(block)+1] = 1, 0x7f; !isNaN(mix(Best(), values, weights)) {
+		t.Error("a NaN scale was lost")
 	}
 }
 

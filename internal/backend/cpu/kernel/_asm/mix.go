@@ -1,0 +1,273 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+
+	"thimble/internal/graph"
+)
+
+// The positions that go through one turn of each mixing loop, and the most queries of a call in words.
+const floatTurn, wordTurn, wordRows = 4, 8, 2
+
+func emitMixing() {
+	emitWidenF16()
+	for rows := 1; rows <= floatRows; rows++ {
+		emitFloatMix(rows)
+	}
+	emitGatherScales()
+	emitShareScales()
+	emitRoundWeights()
+	emitPairing("pairBytes", func() func(Mem) VecVirtual { return func(data Mem) VecVirtual { return inRegister(data) } })
+	emitPairing("pairNibbles", func() func(Mem) VecVirtual { return codeReader(4, false) })
+	emitPairing("pairTurbo3", func() func(Mem) VecVirtual { return codeReader(2, true) })
+	emitPairing("pairTurbo2", func() func(Mem) VecVirtual { return codeReader(2, false) })
+	for rows := 1; rows <= wordRows; rows++ {
+		emitWordMix(rows)
+	}
+}
+
+// emitWidenF16 decodes the same 32 columns of many cache rows.
+func emitWidenF16() {
+	function("widenF16", "func(strip *float32, data *byte, stride, positions int)")
+	strip, data, stride := pointer("strip"), pointer("data"), argument("stride")
+	repeat(argument("positions"), 1, func() {
+		for i := range 4 {
+			VMOVUPS(unary(VCVTPH2PS, data.Offset(16*i)), strip.Offset(32*i))
+		}
+		ADDQ(stride, data.Base)
+		advance(128, strip)
+	})
+	finish()
+}
+
+// emitFloatMix adds weights[row][position]·strip[position] to 32 sums of each row. It prefetches from two places.
+func emitFloatMix(rows int) {
+	function(variant("floatMix", rows), "func(sums *float32, stride int, weights, strip *float32, positions int, first, second uintptr, step int)")
+	out, stride, weights, strip := pointer("sums"), argument("stride"), pointer("weights"), pointer("strip")
+	first, second, step := pointer("first"), pointer("second"), argument("step")
+	places := []Mem{out, out.Idx(stride, 1), out.Idx(stride, 2)}
+	var sums []VecVirtual
+	for i := range 4 * rows {
+		sums = append(sums, inRegister(places[i/4].Offset(i%4*32)))
+	}
+	repeat(argument("positions"), floatTurn, func() {
+		for _, ahead := range []Mem{first, second} {
+			PREFETCHT1(ahead)
+			ADDQ(step, ahead.Base)
+		}
+		for position := range floatTurn {
+			var factors []VecVirtual
+			for row := range rows {
+				factors = append(factors, unary(VBROADCASTSS, weights.Offset(4*(graph.PageTokens*row+position))))
+			}
+			for i := range 4 {
+				values := inRegister(strip.Offset(128*position + 32*i))
+				for row, factor := range factors {
+					VFMADD231PS(values, factor, sums[4*row+i])
+				}
+			}
+		}
+		advance(4*floatTurn, weights)
+		advance(128*floatTurn, strip)
+	})
+	for i, sum := range sums {
+		VMOVUPS(sum, places[i/4].Offset(i%4*32))
+	}
+	finish()
+}
+
+// emitGatherScales copies the scale that starts the same block of a multiple of four cache rows.
+func emitGatherScales() {
+	function("gatherScales", "func(dst *int16, block *byte, stride, positions int)")
+	dst, block, stride, stride3 := pointer("dst"), pointer("block"), argument("stride"), GP64()
+	LEAQ(Mem{Base: stride, Index: stride, Scale: 2}, stride3)
+	repeat(argument("positions"), 4, func() {
+		for i, place := range []Mem{block, block.Idx(stride, 1), block.Idx(stride, 2), block.Idx(stride3, 1)} {
+			scale := GP32()
+			MOVWLZX(place, scale)
+			MOVW(scale.As16(), dst.Offset(2*i))
+		}
+		LEAQ(block.Idx(stride, 4), block.Base)
+		advance(8, dst)
+	})
+	RET()
+}
+
+// wordFactor takes the largest of some magnitudes to the largest word.
+func wordFactor(largest Op) VecVirtual {
+	return apply(VDIVPS, splatFloat(math.MaxInt16), apply(VPMAXSD, largest, splatFloat(1e-30)))
+}
+
+// storeWords rounds sixteen floats.
+func storeWords(low, high Op, dst Mem) {
+	VMOVDQU(apply(VPERMQ, apply(VPACKSSDW, unary(VCVTPS2DQ, low), unary(VCVTPS2DQ, high)), U8(0b11011000)), dst)
+}
+
+// emitShareScales finds the largest of each position's half-precision scales[block][position], and turns them into shares of it.
+func emitShareScales() {
+	function("shareScales", "func(largest *float32, scales *int16, blocks, positions int)")
+	largest, scales := pointer("largest"), pointer("scales")
+	eachBlock := func(do func(at Mem)) {
+		at := Mem{Base: copyOf(scales.Base)}
+		repeat(argument("blocks"), 1, func() {
+			do(at)
+			advance(2*graph.PageTokens, at)
+		})
+	}
+	repeat(argument("positions"), 16, func() {
+		// Magnitudes order like their bits, with NaN on top.
+		top, upper := zero(), XMM()
+		eachBlock(func(at Mem) { VPMAXUW(and(at, splat(0x7fff7fff)), top, top) })
+		VEXTRACTI128(U8(1), top, upper)
+		low, high := unary(VCVTPH2PS, top.AsX()), unary(VCVTPH2PS, upper)
+		VMOVUPS(low, largest)
+		VMOVUPS(high, largest.Offset(32))
+		low, high = wordFactor(low), wordFactor(high)
+		eachBlock(func(at Mem) {
+			storeWords(mul(unary(VCVTPH2PS, at), low), mul(unary(VCVTPH2PS, at.Offset(16)), high), at)
+		})
+		advance(64, largest)
+		advance(32, scales)
+	})
+	finish()
+}
+
+// emitRoundWeights rounds weights·largest to words. It returns what one is worth after VPMULHRSW with a share.
+func emitRoundWeights() {
+	function("roundWeights", "func(dst *int16, weights, largest *float32, positions int) float32")
+	eachSixteen := func(do func(low, high VecVirtual)) {
+		weights, largest := pointer("weights"), pointer("largest")
+		repeat(argument("positions"), 16, func() {
+			do(mul(weights, largest), mul(weights.Offset(32), largest.Offset(32)))
+			advance(64, weights, largest)
+		})
+	}
+	top, dst := zero(), pointer("dst")
+	pin(1<<31 - 1)
+	eachSixteen(func(low, high VecVirtual) {
+		VPMAXSD(apply(VPMAXSD, and(low, splat(1<<31-1)), and(high, splat(1<<31-1))), top, top)
+	})
+	top = unary(VBROADCASTSS, fold(VPMAXSD, top))
+	factor := wordFactor(top)
+	eachSixteen(func(low, high VecVirtual) {
+		storeWords(mul(low, factor), mul(high, factor), dst)
+		advance(32, dst)
+	})
+	Store(mul(top, splatFloat((1<<15)/float32(math.MaxInt16*math.MaxInt16))).AsX(), ReturnIndex(0))
+	finish()
+}
+
+// emitPairing widens the same 32 levels of an even number of cache rows, and lays each two rows' words side by side.
+// For turbo2 and turbo3 the codes lie in the given half of their run of 64. See columnOrder.
+func emitPairing(name string, prepare func() (read func(data Mem) VecVirtual)) {
+	function(name, "func(strip *float32, data *byte, half, stride, positions int, levels *int8)")
+	strip, data, stride, read := pointer("strip"), pointer("data"), argument("stride"), prepare()
+	pin(ones)
+	repeat(argument("positions"), 2, func() {
+		first, second := read(data), read(data.Idx(stride, 1))
+		for i, pairs := range []VecVirtual{apply(VPUNPCKLWD, first, second), apply(VPUNPCKHWD, first, second)} {
+			VMOVDQU(apply(VPMADDUBSW, splat(ones), pairs), strip.Offset(64*i))
+			VMOVDQU(apply(VPSRAW, pairs, U8(8)), strip.Offset(64*i+32))
+		}
+		LEAQ(data.Idx(stride, 2), data.Base)
+		advance(128, strip)
+	})
+	finish()
+}
+
+// columnOrder undoes that of a strip of pairs: the even columns of 0 to 7 and 16 to 23, the odd ones, and the same eight further on.
+func columnOrder(sums []VecVirtual) (ordered [4]VecVirtual) {
+	for i := range 2 {
+		low, high := apply(VPUNPCKLDQ, sums[2*i], sums[2*i+1]), apply(VPUNPCKHDQ, sums[2*i], sums[2*i+1])
+		ordered[i], ordered[i+2] = YMM(), YMM()
+		VPERM2I128(U8(0x20), high, low, ordered[i])
+		VPERM2I128(U8(0x31), high, low, ordered[i+2])
+	}
+	return ordered
+}
+
+// codeReader looks up the levels of 32 codes.
+func codeReader(width int, thirdBit bool) func(data Mem) VecVirtual {
+	quads := func(a, b, c, d byte) Mem {
+		data := make([]byte, 32)
+		data[0], data[8], data[16], data[24] = a, b, c, d
+		return constant(data)
+	}
+	levels, skip, skipBits := YMM(), YMM(), argument("half")
+	VBROADCASTI128(pointer("levels"), levels)
+	SHLQ(U8(2), skipBits)
+	VMOVQ(skipBits, skip.AsX())
+	VPBROADCASTQ(skip.AsX(), skip)
+	lowShifts, topShifts := apply(VPADDQ, skip, quads(0, 0, byte(width), byte(width))), Op(nil)
+	if thirdBit {
+		topShifts = apply(VPADDQ, skip, quads(0, 1, 2, 3))
+	}
+	return func(data Mem) VecVirtual {
+		packed := YMM()
+		VBROADCASTI128(data, packed)
+		codes := byteField(apply(VPSRLVQ, packed, lowShifts), 0, width, 0)
+		if thirdBit {
+			codes = or(codes, byteField(apply(VPSRLVQ, unary(VPBROADCASTQ, data.Offset(16)), topShifts), 0, 1, 2))
+		}
+		return apply(VPSHUFB, levels, codes)
+	}
+}
+
+// emitWordMix adds units[row]·weights[row][position]·shares[position]·strip[position] to 32 sums of each row, for
+// several sets of rows. A page's products fit 32 bits. It prefetches two lines from each of two places in a turn.
+func emitWordMix(rows int) {
+	function(variant("wordMix", rows),
+		"func(sums *float32, stride, sets int, units *float32, weights, shares *int16, strip *float32, positions int, first, second uintptr, step int)")
+	const rowWords = 2 * graph.PageTokens
+	out, units, weights := pointer("sums"), pointer("units"), pointer("weights")
+	first, second, step, local := pointer("first"), pointer("second"), argument("step"), AllocLocal(rows*rowWords+32)
+	repeat(argument("sets"), 1, func() {
+		factors, shares := Mem{Base: GP64()}, pointer("shares")
+		LEAQ(local.Offset(31), factors.Base)
+		ANDQ(I8(-32), factors.Base)
+		for at := 0; at < rowWords; at += 32 {
+			share := inRegister(shares.Offset(at))
+			for row := range rows {
+				VMOVDQU(apply(VPMULHRSW, share, weights.Offset(row*rowWords+at)), factors.Offset(row*rowWords+at))
+			}
+		}
+		sums, strip := zeros(4*rows), pointer("strip")
+		repeat(argument("positions"), wordTurn, func() {
+			for _, ahead := range []Mem{first, second} {
+				PREFETCHT1(ahead)
+				PREFETCHT1(ahead.Offset(64))
+				ADDQ(step, ahead.Base)
+			}
+			for pair := range wordTurn / 2 {
+				var pairs []VecVirtual
+				for row := range rows {
+					pairs = append(pairs, unary(VPBROADCASTD, factors.Offset(row*rowWords+4*pair)))
+				}
+				for i := range 4 {
+					values := inRegister(strip.Offset(128*pair + 32*i))
+					for row, factor := range pairs {
+						VPADDD(apply(VPMADDWD, values, factor), sums[4*row+i], sums[4*row+i])
+					}
+				}
+			}
+			advance(2*wordTurn, factors)
+			advance(64*wordTurn, strip)
+		})
+		for row := range rows {
+			unit := unary(VBROADCASTSS, units.Offset(4*row))
+			for i, sum := range columnOrder(sums[4*row:]) {
+				VCVTDQ2PS(sum, sum)
+				VFMADD213PS(out.Offset(32*i), unit, sum)
+				VMOVUPS(sum, out.Offset(32*i))
+			}
+			ADDQ(argument("stride"), out.Base)
+		}
+		advance(4*rows, units)
+		advance(rows*rowWords, weights)
+	})
+	finish()
+}

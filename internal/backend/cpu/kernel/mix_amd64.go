@@ -1,0 +1,107 @@
+package kernel
+
+import (
+	"thimble/internal/graph"
+	"thimble/internal/quant"
+)
+
+var floatMixKernels = [floatRows]func(sums *float32, stride int, weights, strip *float32, positions int, first, second uintptr, step int){
+	floatMixx1, floatMixx2, floatMixx3,
+}
+
+type mixWorkspace struct {
+	strip []float32 // BlockValues columns of a page, as floats or as pairs of words
+	// A value is its level, times its block's share, times the largest scale of its position.
+	shares  []int16
+	largest []float32
+	// A weight times that largest scale is a word, times its query's unit.
+	words []int16
+	units []float32
+}
+
+func newMixWorkspace() mixWorkspace {
+	return mixWorkspace{strip: Aligned[float32](graph.PageTokens * BlockValues), largest: Aligned[float32](graph.PageTokens)}
+}
+
+// Mix decodes each strip of the values once for all the queries.
+func (w *Workspace) Mix(m *Mix) {
+	switch {
+	case !w.vector:
+		w.plainMix(m)
+	case m.Values.TakesBlocks():
+		w.mixWords(m)
+	default:
+		w.mixFloats(m)
+	}
+}
+
+func (w *mixWorkspace) mixFloats(m *Mix) {
+	size, turns := m.Values.Cols, (m.Values.Rows+floatTurn-1)/floatTurn
+	clear(w.strip[m.Values.Rows*BlockValues : turns*floatTurn*BlockValues])
+	queries := len(m.Sums) / size
+	step := min(64, m.AheadBytes/(size/BlockValues*((queries+floatRows-1)/floatRows)*turns)+1)
+	var fetched uintptr
+	for column := 0; column < size; column += BlockValues {
+		widenF16(&w.strip[0], &m.Values.Data[column*m.Values.blockBytes], m.Values.RowBytes, m.Values.Rows)
+		for q := 0; q < queries; q += floatRows {
+			floatMixKernels[min(floatRows, queries-q)-1](&m.Sums[q*size+column], 4*size, &m.Weights[q*graph.PageTokens], &w.strip[0],
+				turns*floatTurn, m.Ahead[0]+fetched, m.Ahead[1]+fetched, step)
+			fetched += uintptr(step * turns)
+		}
+	}
+}
+
+// mixWords multiplies the stored levels as they are, by weights that are rounded to 16 bits under each query's largest
+// of the page. That is twice the products an instruction, and the error is some 200 times below that of 8-bit values.
+func (w *mixWorkspace) mixWords(m *Mix) {
+	const page = graph.PageTokens
+	size, positions := m.Values.Cols, (m.Values.Rows+TileRows-1)/TileRows*TileRows
+	queries := len(m.Sums) / size
+	w.splitScales(m.Values, positions)
+	w.words, w.units = grow(w.words, queries*page), grow(w.units, queries)
+	for q := range queries {
+		w.units[q] = roundWeights(&w.words[q*page], &m.Weights[q*page], &w.largest[0], positions)
+	}
+	sets, turns := queries/wordRows, positions/wordTurn
+	step := min(128, m.AheadBytes/(size/BlockValues*max(sets, 1)*turns)+1)
+	var fetched uintptr
+	for column := 0; column < size; column += BlockValues {
+		w.pair(m.Values, column, positions)
+		shares, keys, values := &w.shares[column/m.Values.blockValues*page], m.Ahead[0]+fetched, m.Ahead[1]+fetched
+		if sets > 0 {
+			wordMixx2(&m.Sums[column], 4*size, sets, &w.units[0], &w.words[0], shares, &w.strip[0], positions, keys, values, step)
+		}
+		if q := sets * wordRows; q < queries {
+			wordMixx1(&m.Sums[q*size+column], 4*size, 1, &w.units[q], &w.words[q*page], shares, &w.strip[0], positions, keys, values, step)
+		}
+		fetched += uintptr(max(sets, 1) * turns * step)
+	}
+}
+
+// splitScales fills shares and largest, with zeros from the last row up to positions.
+func (w *mixWorkspace) splitScales(m Matrix, positions int) {
+	blocks := m.Cols / m.blockValues
+	w.shares = grow(w.shares, blocks*graph.PageTokens)
+	for block := range blocks {
+		scales := w.shares[block*graph.PageTokens:]
+		gatherScales(&scales[0], &m.Data[:positions*m.RowBytes][block*m.blockBytes], m.RowBytes, positions)
+		clear(scales[m.Rows:positions])
+	}
+	shareScales(&w.largest[0], &w.shares[0], blocks, positions)
+}
+
+// pair fills the strip with the levels of BlockValues columns.
+func (w *mixWorkspace) pair(m Matrix, column, positions int) {
+	const scaleBytes, run = 2, 64
+	kernel, within := pairBytes, column%m.blockValues
+	offset, half := 0, within/BlockValues%2
+	switch m.Type {
+	case quant.Q4_0, quant.Turbo4, quant.Turbo4Short:
+		kernel, offset, half = pairNibbles, within/2, 0
+	case quant.Turbo3, quant.Turbo3Short:
+		kernel, offset = pairTurbo3, within/run*24
+	case quant.Turbo2, quant.Turbo2Short:
+		kernel, offset = pairTurbo2, within/run*16
+	}
+	kernel(&w.strip[0], &m.Data[column/m.blockValues*m.blockBytes+scaleBytes+offset], half, m.RowBytes, positions, &m.vector.levels[0])
+}
