@@ -50,7 +50,7 @@ func softmaxSum(logits []float32) (id int32, best float32, total float64) {
 	best = minusInf
 	bar := minusInf
 	for start := 0; start < len(logits); start += blockSize {
-		start = skipBlocks(logits, start, bar)
+		start += kernels.SkipBelow(logits[start:], bar)
 		for i, v := range logits[start:min(start+blockSize, len(logits))] {
 			if v > best {
 				total = total*expNegative(float64(best)-float64(v)) + 1

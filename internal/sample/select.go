@@ -1,5 +1,7 @@
 package sample
 
+import "thimble/internal/backend/cpu/kernel"
+
 // candidate is a token that may still be drawn.
 type candidate struct {
 	id     int32
@@ -32,7 +34,7 @@ func newSelector(k, vocab int) selector {
 func (s *selector) topK(logits []float32, allowed func(token int32) bool) ([]candidate, bool) {
 	kept, bar := s.kept[:0], minusInf
 	for start := 0; start < len(logits); start += blockSize {
-		start = skipBlocks(logits, start, bar)
+		start += kernels.SkipBelow(logits[start:], bar)
 		for i, v := range logits[start:min(start+blockSize, len(logits))] {
 			if v <= bar {
 				continue
@@ -56,20 +58,9 @@ func (s *selector) topK(logits []float32, allowed func(token int32) bool) ([]can
 	return kept, true
 }
 
-const blockSize = 8
+const blockSize = kernel.BlockValues
 
-// skipBlocks steps from start over whole blocks that hold nothing above bar and no NaN.
-func skipBlocks(logits []float32, start int, bar float32) int {
-	for ; start <= len(logits)-blockSize; start += blockSize {
-		b := (*[blockSize]float32)(logits[start:])
-		if b[0] <= bar && b[1] <= bar && b[2] <= bar && b[3] <= bar &&
-			b[4] <= bar && b[5] <= bar && b[6] <= bar && b[7] <= bar {
-			continue
-		}
-		break
-	}
-	return start
-}
+var kernels = kernel.Best()
 
 // keepHeaviest keeps the fewest best candidates, at least one, whose weights reach target. Their order stays.
 func (s *selector) keepHeaviest(all []candidate, target float64) []candidate {

@@ -92,7 +92,7 @@ func (c *compiler) rowFunction(n graph.Node) task {
 		if op.Scales != nil {
 			scales = c.vector(op.Scales)
 		}
-		return func(_ *worker, row int) { route(out.row(row), x.row(row), scales) }
+		return func(w *worker, row int) { route(w.Set, out.row(row), x.row(row), scales) }
 	}
 	return nil
 }
@@ -139,23 +139,28 @@ func gateEach(k kernel.Set, dst, x, gates []float32, factor float32, activation 
 
 // largest fills indices and values with the best of x, in order, the lowest index on a tie.
 // The indices are distinct and in range even if x holds NaNs.
-func largest(indices, values, x []float32) {
+func largest(k kernel.Set, indices, values, x []float32) {
 	last := len(values) - 1
-	for i, v := range x {
-		if i > last && !(v > values[last]) {
-			continue
+	for start := 0; start < len(x); start += kernel.BlockValues {
+		if start > last {
+			start += k.SkipBelow(x[start:], values[last])
 		}
-		at := min(i, last)
-		for ; at > 0 && v > values[at-1]; at-- {
-			indices[at], values[at] = indices[at-1], values[at-1]
+		for i := start; i < min(start+kernel.BlockValues, len(x)); i++ {
+			if i > last && !(x[i] > values[last]) {
+				continue
+			}
+			at := min(i, last)
+			for ; at > 0 && x[i] > values[at-1]; at-- {
+				indices[at], values[at] = indices[at-1], values[at-1]
+			}
+			indices[at], values[at] = float32(i), x[i]
 		}
-		indices[at], values[at] = float32(i), v
 	}
 }
 
-func route(dst, logits, scales []float32) {
+func route(k kernel.Set, dst, logits, scales []float32) {
 	weights := dst[len(dst)/2:]
-	largest(dst, weights, logits)
+	largest(k, dst, weights, logits)
 	top, sum := weights[0], float32(0)
 	for i, logit := range weights {
 		weights[i] = float32(math.Exp(float64(logit - top)))

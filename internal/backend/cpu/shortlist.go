@@ -12,7 +12,7 @@ func (c *compiler) shortlist(op *graph.Shortlist, n graph.Node) {
 	c.eachRow(out.Shape, func(w *worker, row int) {
 		room, logits := w.room(2*op.Keep), out.row(row)
 		tokens, scores := take(&room, op.Keep), take(&room, op.Keep)
-		largest(tokens, scores, logits)
+		largest(w.Set, tokens, scores, logits)
 		w.bytes = resize(w.bytes, op.Keep*exact.RowBytes)
 		for i, token := range tokens {
 			place := w.bytes[i*exact.RowBytes:]

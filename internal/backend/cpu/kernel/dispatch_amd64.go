@@ -39,6 +39,14 @@ func (s Set) SumOfSquares(x []float32) float32 {
 	return sumOfSquares(&x[0], len(x))
 }
 
+// SkipBelow counts the values of the leading runs of BlockValues that have nothing above bar and no NaN.
+func (s Set) SkipBelow(x []float32, bar float32) int {
+	if !s.vector || len(x) < BlockValues {
+		return plainSkipBelow(x, bar)
+	}
+	return skipBelow(&x[0], len(x)/BlockValues*BlockValues, bar)
+}
+
 // Blend sets dst to a·x + b·y.
 func (s Set) Blend(dst, x, y []float32, a, b float32) {
 	n := s.whole(len(dst))

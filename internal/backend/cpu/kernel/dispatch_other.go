@@ -21,6 +21,7 @@ func (Set) CanPack(Matrix) bool { return false }
 
 func (Set) Quantize(dst []Block, src []float32)           { plainQuantize(dst, src) }
 func (Set) SumOfSquares(x []float32) float32              { return plainSumOfSquares(x) }
+func (Set) SkipBelow(x []float32, bar float32) int        { return plainSkipBelow(x, bar) }
 func (Set) Blend(dst, x, y []float32, a, b float32)       { plainBlend(dst, x, y, a, b) }
 func (Set) ScaleBy(dst, x, y []float32, a float32)        { plainScaleBy(dst, x, y, a) }
 func (Set) GateSigmoid(dst, x, gate []float32, a float32) { plainGateSigmoid(dst, x, gate, a) }

@@ -42,6 +42,14 @@ func plainDot(x, y []float32) float32 {
 	return (a + b) + (c + d)
 }
 
+func plainSkipBelow(x []float32, bar float32) int {
+	n := 0
+	for n < len(x) && x[n] <= bar {
+		n++
+	}
+	return n / BlockValues * BlockValues
+}
+
 func plainBlend(dst, x, y []float32, a, b float32) {
 	for i := range dst {
 		dst[i] = a*x[i] + b*y[i]

@@ -363,6 +363,9 @@ func quantize(dst *byte, src *float32, blocks int)
 func sumOfSquares(x *float32, n int) float32
 
 //go:noescape
+func skipBelow(x *float32, n int, bar float32) int
+
+//go:noescape
 func blend(dst *float32, x *float32, y *float32, n int, a float32, b float32)
 
 //go:noescape

@@ -71968,6 +71968,38 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func skipBelow(x *float32, n int, bar float32) int
+// Requires: AVX, AVX2, SSE
+TEXT ·skipBelow(SB), NOSPLIT, $0-32
+	MOVQ         x+0(FP), AX
+	MOVSS        bar+16(FP), X0
+	VBROADCASTSS X0, Y0
+	XORQ         CX, CX
+	MOVQ         n+8(FP), DX
+
+loop1:
+	VMOVDQU (AX)(CX*4), Y1
+	VCMPPS  $0x06, Y0, Y1, Y1
+	VMOVDQU 32(AX)(CX*4), Y2
+	VCMPPS  $0x06, Y0, Y2, Y2
+	VMOVDQU 64(AX)(CX*4), Y3
+	VCMPPS  $0x06, Y0, Y3, Y3
+	VMOVDQU 96(AX)(CX*4), Y4
+	VCMPPS  $0x06, Y0, Y4, Y4
+	VPOR    Y2, Y1, Y1
+	VPOR    Y4, Y3, Y2
+	VPOR    Y2, Y1, Y1
+	VPTEST  Y1, Y1
+	JNE     found
+	ADDQ    $0x20, CX
+	SUBQ    $0x00000020, DX
+	JG      loop1
+
+found:
+	MOVQ CX, ret+24(FP)
+	VZEROUPPER
+	RET
+
 // func blend(dst *float32, x *float32, y *float32, n int, a float32, b float32)
 // Requires: AVX, AVX2, FMA3, SSE
 TEXT ·blend(SB), NOSPLIT, $0-40

@@ -70,6 +70,20 @@ func TestElementwiseKernelsMatchTheirTwins(t *testing.T) {
 	}
 }
 
+func TestSkipBelowStopsAtTheRunOfAHigherValueOrANaN(t *testing.T) {
+	for _, set := range []Set{Best(), Plain()} {
+		for at := range 107 {
+			for _, stop := range []float32{1.5, float32(math.NaN())} {
+				x := slices.Repeat([]float32{1}, 107)
+				all := set.SkipBelow(x, 1)
+				if x[at] = stop; all != 96 || set.SkipBelow(x, 1) != at/BlockValues*BlockValues {
+					t.Fatalf("%v skips %d of all, and %d with %g at %d", set, all, set.SkipBelow(x, 1), stop, at)
+				}
+			}
+		}
+	}
+}
+
 // valuePage has NaN scales after its rows.
 func valuePage(kind quant.Type, size, rows int) Matrix {
 	page := randomMatrix(kind, size, graph.PageTokens)

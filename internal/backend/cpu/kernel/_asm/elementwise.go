@@ -15,6 +15,7 @@ const exponentLimit = 60
 func emitElementwise() {
 	emitQuantize()
 	emitSumOfSquares()
+	emitSkipBelow()
 	emitMap("blend", "func(dst, x, y *float32, n int, a, b float32)", func(x, y Mem, a, b VecVirtual) Op {
 		v := mul(a, x)
 		VFMADD231PS(y, b, v)
@@ -85,6 +86,28 @@ func emitSumOfSquares() {
 		advance(128, x)
 	})
 	Store(fold(VADDPS, apply(VADDPS, apply(VADDPS, sums[0], sums[1]), apply(VADDPS, sums[2], sums[3]))), ReturnIndex(0))
+	finish()
+}
+
+// emitSkipBelow counts the values of the leading runs of 32 that have nothing above bar and no NaN.
+func emitSkipBelow() {
+	const notLessOrEqual = 6
+	function("skipBelow", "func(x *float32, n int, bar float32) int")
+	x, bar, skipped := pointer("x"), floatArgument("bar"), GP64()
+	XORQ(skipped, skipped)
+	repeat(argument("n"), 32, func() {
+		var above [4]VecVirtual
+		for i := range above {
+			above[i] = YMM()
+			VCMPPS(U8(notLessOrEqual), bar, inRegister(x.Idx(skipped, 4).Offset(32*i)), above[i])
+		}
+		found := or(or(above[0], above[1]), or(above[2], above[3]))
+		VPTEST(found, found)
+		JNE(LabelRef("found"))
+		ADDQ(U8(32), skipped)
+	})
+	Label("found")
+	Store(skipped, ReturnIndex(0))
 	finish()
 }
 
