@@ -15,10 +15,12 @@ const (
 	innerRun = 512
 	// outputBytes of results stay near a core while all the experts add to them.
 	outputBytes = 1 << 20
+	// fewChoices is the most for which each expert's result is kept until all are done.
+	fewChoices = 256
 )
 
-// feedForward is a gated MLP, or many as experts. The first job fills a hidden row for each choice. The second
-// is cut by output column, so that each task adds up all the experts and no two write the same place.
+// feedForward is a gated MLP, or many as experts. The first job fills a hidden row for each choice, and the second
+// takes those through the down matrices. A row's results then add up in the order of their experts.
 type feedForward struct {
 	*program
 	*routes
@@ -28,8 +30,10 @@ type feedForward struct {
 	route           *value // nil for a dense layer
 	slots           []int32
 	activation      graph.Activation
+	// results has a row for each of a few choices.
+	results *value
 
-	expandTask, contractTask task
+	expandTask, contractTask, columnsTask, sumTask task
 }
 
 // slabs is the same band of each expert's matrix.
@@ -51,11 +55,14 @@ func (c *compiler) feedForward(op *graph.Experts, n graph.Node) {
 		program: c.program, routes: c.routes, out: c.value(n.Out), activation: op.Activation,
 		gate: slabs{hold(op.Gate.Weight), op.Gate}, up: slabs{hold(op.Up.Weight), op.Up}, down: slabs{hold(op.Down), op.Down.Whole()},
 	}
-	f.in, f.expandTask, f.contractTask = c.operand(n.In[0], f.gate.Matrix, f.up.Matrix), f.expand, f.contract
+	f.in, f.results = c.operand(n.In[0], f.gate.Matrix, f.up.Matrix), f.out
+	f.expandTask, f.contractTask, f.columnsTask, f.sumTask = f.expand, f.contract, f.contractColumns, f.sumRow
 	choices := c.maxRows(f.in.Rows)
 	if len(n.In) > 1 {
 		f.route, f.slots = c.value(n.In[1]), offheap.Int32s(c.memory.ExpertTable(op).Host())
 		choices *= f.route.Width / 2
+		f.results = &value{Shape: f.out.Shape, pitch: f.out.pitch}
+		f.results.data = offheap.Floats(c.scratch("results", f.out.Shape, 4*min(choices, fewChoices)*f.out.pitch))
 	}
 	f.hidden = &value{Shape: graph.Shape{Width: f.down.Cols}, pitch: backend.Pitch(f.down.Cols)}
 	if f.down.TakesBlocks() {
@@ -67,7 +74,7 @@ func (c *compiler) feedForward(op *graph.Experts, n graph.Node) {
 }
 
 func (f *feedForward) run() {
-	rows, inner, threads := f.rows(f.in.Rows), f.hidden.Width, f.pool.threads()
+	rows, inner := f.rows(f.in.Rows), f.hidden.Width
 	if rows == 0 {
 		return
 	}
@@ -76,25 +83,31 @@ func (f *feedForward) run() {
 	} else {
 		f.sort(f.route, rows, f.slots)
 	}
-	pairBytes := f.gate.RowBytes + f.up.RowBytes
-	f.start(len(f.choices)*inner*pairBytes, threads)
-	for _, g := range f.groups {
-		for first, run := 0, evenRows(g.count, f.gate.Matrix); first < g.count; first += run {
-			f.cut(g.slab, span{g.first + first, min(run, g.count-first)}, inner, pairBytes, kernel.BlockValues, innerRun)
-		}
-	}
+	f.cutGroups(f.gate.Matrix, inner, f.gate.RowBytes+f.up.RowBytes, kernel.BlockValues, innerRun)
 	f.pool.run(len(f.pieces), f.expandTask)
 
+	// Few rows wait for memory, which is fast only in long runs, so a task has one expert.
+	if f.route == nil || len(f.choices) <= fewChoices {
+		f.cutGroups(f.down.Matrix, f.out.Width, f.down.RowBytes, kernel.TileRows, math.MaxInt)
+		if f.pool.run(len(f.pieces), f.contractTask); f.route != nil {
+			f.pool.run(rows, f.sumTask)
+		}
+		return
+	}
 	rowBytes := f.down.RowBytes * max(1, len(f.choices)/rows)
-	f.start(rows*rowBytes*f.out.Width, threads)
-	run, most := evenRows(rows, f.down.Matrix), math.MaxInt
-	if f.route != nil {
-		run, most = rows, round.Up(outputBytes/(4*rows)+1, kernel.TileRows)
+	f.start(rows*rowBytes*f.out.Width, f.pool.threads())
+	f.cut(0, span{0, rows}, f.out.Width, rowBytes, 4*kernel.TileRows, round.Up(outputBytes/(4*rows)+1, kernel.TileRows))
+	f.pool.run(len(f.pieces), f.columnsTask)
+}
+
+// cutGroups deals out each group's choices times count rows of its matrices.
+func (f *feedForward) cutGroups(m kernel.Matrix, count, rowBytes, unit, most int) {
+	f.start(len(f.choices)*count*rowBytes, f.pool.threads())
+	for _, g := range f.groups {
+		for first, run := 0, evenRows(g.count, m); first < g.count; first += run {
+			f.cut(g.slab, span{g.first + first, min(run, g.count-first)}, count, rowBytes, unit, most)
+		}
 	}
-	for first := 0; first < rows; first += run {
-		f.cut(0, span{first, min(run, rows-first)}, f.out.Width, rowBytes, 4*kernel.TileRows, most)
-	}
-	f.pool.run(len(f.pieces), f.contractTask)
 }
 
 func (f *feedForward) expand(w *worker, index int) {
@@ -122,24 +135,49 @@ func (f *feedForward) expand(w *worker, index int) {
 
 func (f *feedForward) contract(w *worker, index int) {
 	p := f.pieces[index]
-	for i := range p.inputs.count {
-		clear(f.out.row(p.inputs.first + i)[p.weights.first:][:p.weights.count])
+	w.rows = resize(w.rows, p.inputs.count)
+	for i := range w.rows {
+		w.rows[i] = f.hidden.input(p.inputs.first+i, f.results.row(p.inputs.first+i))
+	}
+	w.product = kernel.Product{Matrix: f.down.rows(p.part, p.weights), Inputs: w.rows, Offset: p.weights.first}
+	w.Multiply(&w.product)
+}
+
+func (f *feedForward) sumRow(w *worker, row int) {
+	out := f.out.row(row)
+	clear(out)
+	for i, c := range f.choices {
+		if int(c.row) == row {
+			w.Blend(out, out, f.results.row(i), 1, 1)
+		}
+	}
+}
+
+// contractColumns takes some output columns through all the experts, so that no two tasks write the same place.
+func (f *feedForward) contractColumns(w *worker, index int) {
+	p := f.pieces[index]
+	columns := func(row int) []float32 { return f.out.row(row)[p.weights.first:][:p.weights.count] }
+	for row := range p.inputs.count {
+		clear(columns(row))
 	}
 	for i, g := range f.groups {
-		if f.route == nil {
-			g.span = p.inputs
-		}
-		w.product = kernel.Product{Matrix: f.down.rows(g.slab, p.weights), Offset: p.weights.first, Accumulate: true}
+		w.product = kernel.Product{Matrix: f.down.rows(g.slab, p.weights)}
 		if i+1 < len(f.groups) {
 			w.product.Ahead = offheap.Address(f.down.rows(f.groups[i+1].slab, p.weights).Data)
 		}
-		for first, run := 0, evenRows(g.count, f.down.Matrix); first < g.count; first += run {
-			w.rows = resize(w.rows, min(run, g.count-first))
+		run, pitch := evenRows(g.count, f.down.Matrix), backend.Pitch(p.weights.count)
+		results := w.room(run * pitch)
+		for first := g.first; first < g.first+g.count; first += run {
+			w.rows = resize(w.rows, min(run, g.first+g.count-first))
 			for j := range w.rows {
-				w.rows[j] = f.hidden.input(g.first+first+j, f.out.row(int(f.choices[g.first+first+j].row)))
+				w.rows[j] = f.hidden.input(first+j, results[j*pitch:])
 			}
 			w.product.Inputs = w.rows
 			w.Multiply(&w.product)
+			for j := range w.rows {
+				out := columns(int(f.choices[first+j].row))
+				w.Blend(out, out, results[j*pitch:], 1, 1)
+			}
 		}
 	}
 }

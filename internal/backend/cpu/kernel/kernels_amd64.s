@@ -165,12 +165,10 @@ TEXT ·packedQ80x1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+24(FP), R9
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -258,16 +256,12 @@ TEXT ·packedQ80x2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -390,20 +384,14 @@ TEXT ·packedQ80x3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    64(R11), R11
-	VMOVDQU (R11)(SI*1), Y4
-	MOVQ    48(R8), R8
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R8
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -567,24 +555,16 @@ TEXT ·packedQ80x4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    64(R11), R11
-	VMOVDQU (R11)(SI*1), Y4
-	MOVQ    48(R8), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    88(R12), R12
-	VMOVDQU (R12)(SI*1), Y5
-	MOVQ    72(R8), R8
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R11
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R8), R8
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -789,10 +769,10 @@ TEXT ·directQ80x1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -909,12 +889,12 @@ TEXT ·directQ80x2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -1086,14 +1066,14 @@ TEXT ·directQ80x3(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y3
-	MOVQ    24(R8), R10
-	VMOVDQU 64(SI), Y4
-	MOVQ    48(R8), R8
-	MOVQ    blocks+16(FP), R11
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R8
+	MOVQ   blocks+16(FP), R11
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -1303,16 +1283,16 @@ TEXT ·directQ80x4(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y1
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y2
-	MOVQ    24(R8), R10
-	VMOVDQU 64(SI), Y3
-	MOVQ    48(R8), R11
-	VMOVDQU 96(SI), Y4
-	MOVQ    72(R8), R8
-	MOVQ    blocks+16(FP), R12
+	MOVQ   rows+32(FP), R8
+	VXORPS Y1, Y1, Y1
+	MOVQ   (R8), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   24(R8), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   48(R8), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   72(R8), R8
+	MOVQ   blocks+16(FP), R12
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -1704,12 +1684,10 @@ TEXT ·packedQ40x1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+24(FP), R9
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -1789,16 +1767,12 @@ TEXT ·packedQ40x2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -1912,20 +1886,14 @@ TEXT ·packedQ40x3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    64(R11), R11
-	VMOVDQU (R11)(SI*1), Y4
-	MOVQ    48(R8), R8
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R8
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -2076,24 +2044,16 @@ TEXT ·packedQ40x4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    64(R11), R11
-	VMOVDQU (R11)(SI*1), Y4
-	MOVQ    48(R8), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    88(R12), R12
-	VMOVDQU (R12)(SI*1), Y5
-	MOVQ    72(R8), R8
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R11
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R8), R8
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -2278,10 +2238,10 @@ TEXT ·directQ40x1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -2387,12 +2347,12 @@ TEXT ·directQ40x2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -2538,14 +2498,14 @@ TEXT ·directQ40x3(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y3
-	MOVQ    24(R8), R10
-	VMOVDQU 64(SI), Y4
-	MOVQ    48(R8), R8
-	MOVQ    blocks+16(FP), R11
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R8
+	MOVQ   blocks+16(FP), R11
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -2809,10 +2769,10 @@ TEXT ·directQ41x1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -3101,10 +3061,10 @@ TEXT ·directQ50x1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -3408,10 +3368,10 @@ TEXT ·directQ51x1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -3744,12 +3704,10 @@ TEXT ·packedIQ4NLx1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+24(FP), R9
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -3852,16 +3810,12 @@ TEXT ·packedIQ4NLx2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -4005,20 +3959,14 @@ TEXT ·packedIQ4NLx3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    64(R11), R11
-	VMOVDQU (R11)(SI*1), Y4
-	MOVQ    48(R8), R8
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R8
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -4206,24 +4154,16 @@ TEXT ·packedIQ4NLx4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), DI
 
 loop1:
-	MOVQ    rows+40(FP), R8
-	MOVQ    rows+40(FP), R9
-	MOVQ    16(R9), R9
-	VMOVDQU (R9)(SI*1), Y2
-	MOVQ    (R8), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    40(R10), R10
-	VMOVDQU (R10)(SI*1), Y3
-	MOVQ    24(R8), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    64(R11), R11
-	VMOVDQU (R11)(SI*1), Y4
-	MOVQ    48(R8), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    88(R12), R12
-	VMOVDQU (R12)(SI*1), Y5
-	MOVQ    72(R8), R8
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R10
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R8), R11
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R8), R8
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -4452,10 +4392,10 @@ TEXT ·directIQ4NLx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -4584,12 +4524,12 @@ TEXT ·directIQ4NLx2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -4883,10 +4823,10 @@ TEXT ·directMXFP4x1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -5008,12 +4948,12 @@ TEXT ·directMXFP4x2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R9
-	VMOVDQU 32(SI), Y3
-	MOVQ    24(R8), R8
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R9
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R8), R8
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -5708,10 +5648,10 @@ TEXT ·directQ2Kx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -7234,10 +7174,10 @@ TEXT ·directQ3Kx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -8930,12 +8870,10 @@ TEXT ·packedQ4Kx1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -9421,16 +9359,12 @@ TEXT ·packedQ4Kx2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -10160,20 +10094,14 @@ TEXT ·packedQ4Kx3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R9
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R9
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -11175,24 +11103,16 @@ TEXT ·packedQ4Kx4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R12
-	MOVQ    rows+40(FP), R13
-	MOVQ    88(R13), R13
-	VMOVDQU (R13)(DI*1), Y5
-	MOVQ    72(R9), R9
-	MOVQ    blocks+24(FP), R13
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R12
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R9), R9
+	MOVQ   blocks+24(FP), R13
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -12438,10 +12358,10 @@ TEXT ·directQ4Kx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -13034,12 +12954,12 @@ TEXT ·directQ4Kx2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R10
-	VMOVDQU 32(DI), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+16(FP), R11
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+16(FP), R11
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -13938,14 +13858,14 @@ TEXT ·directQ4Kx3(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R10
-	VMOVDQU 32(DI), Y3
-	MOVQ    24(R9), R11
-	VMOVDQU 64(DI), Y4
-	MOVQ    48(R9), R9
-	MOVQ    blocks+16(FP), R12
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R9
+	MOVQ   blocks+16(FP), R12
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -16325,12 +16245,10 @@ TEXT ·packedQ5Kx1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -17019,16 +16937,12 @@ TEXT ·packedQ5Kx2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -17961,20 +17875,14 @@ TEXT ·packedQ5Kx3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R9
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R9
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -19228,24 +19136,16 @@ TEXT ·packedQ5Kx4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R12
-	MOVQ    rows+40(FP), R13
-	MOVQ    88(R13), R13
-	VMOVDQU (R13)(DI*1), Y5
-	MOVQ    72(R9), R9
-	MOVQ    blocks+24(FP), R13
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R12
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R9), R9
+	MOVQ   blocks+24(FP), R13
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -20743,10 +20643,10 @@ TEXT ·directQ5Kx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -21562,12 +21462,12 @@ TEXT ·directQ5Kx2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R10
-	VMOVDQU 32(DI), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+16(FP), R11
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+16(FP), R11
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -22705,14 +22605,14 @@ TEXT ·directQ5Kx3(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R10
-	VMOVDQU 32(DI), Y3
-	MOVQ    24(R9), R11
-	VMOVDQU 64(DI), Y4
-	MOVQ    48(R9), R9
-	MOVQ    blocks+16(FP), R12
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R9
+	MOVQ   blocks+16(FP), R12
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -25490,12 +25390,10 @@ TEXT ·packedQ6Kx1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -26244,16 +26142,12 @@ TEXT ·packedQ6Kx2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -27294,20 +27188,14 @@ TEXT ·packedQ6Kx3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R9
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R9
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -28700,24 +28588,16 @@ TEXT ·packedQ6Kx4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R12
-	MOVQ    rows+40(FP), R13
-	MOVQ    88(R13), R13
-	VMOVDQU (R13)(DI*1), Y5
-	MOVQ    72(R9), R9
-	MOVQ    blocks+24(FP), R13
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R12
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R9), R9
+	MOVQ   blocks+24(FP), R13
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -30402,10 +30282,10 @@ TEXT ·directQ6Kx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -31385,12 +31265,12 @@ TEXT ·directQ6Kx2(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R10
-	VMOVDQU 32(DI), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+16(FP), R11
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+16(FP), R11
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -33271,10 +33151,10 @@ TEXT ·directIQ4XSx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), DI
 
 loop1:
-	MOVQ    rows+32(FP), R8
-	VMOVDQU (SI), Y2
-	MOVQ    (R8), R8
-	MOVQ    blocks+16(FP), R9
+	MOVQ   rows+32(FP), R8
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R8), R8
+	MOVQ   blocks+16(FP), R9
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -36688,10 +36568,10 @@ TEXT ·directIQ3Sx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -41678,10 +41558,10 @@ TEXT ·directIQ3XXSx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -46353,10 +46233,10 @@ TEXT ·directIQ2Sx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -50250,10 +50130,10 @@ TEXT ·directIQ2XSx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -53939,10 +53819,10 @@ TEXT ·directIQ2XXSx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -58272,10 +58152,10 @@ TEXT ·directIQ1Sx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -61501,10 +61381,10 @@ TEXT ·directIQ1Mx1(SB), NOSPLIT, $0-56
 	MOVQ    tiles+24(FP), R8
 
 loop1:
-	MOVQ    rows+32(FP), R9
-	VMOVDQU (DI), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+16(FP), R10
+	MOVQ   rows+32(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+16(FP), R10
 
 loop2:
 	PREFETCHT0     512(AX)
@@ -64815,12 +64695,10 @@ TEXT ·packedTurbo2x1(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R9
-	MOVQ    blocks+24(FP), R10
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R9
+	MOVQ   blocks+24(FP), R10
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -65139,16 +65017,12 @@ TEXT ·packedTurbo2x2(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R9
-	MOVQ    blocks+24(FP), R11
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R9
+	MOVQ   blocks+24(FP), R11
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -65619,20 +65493,14 @@ TEXT ·packedTurbo2x3(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R9
-	MOVQ    blocks+24(FP), R12
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R9
+	MOVQ   blocks+24(FP), R12
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -66273,24 +66141,16 @@ TEXT ·packedTurbo2x4(SB), NOSPLIT, $0-64
 	MOVQ    tiles+32(FP), R8
 
 loop1:
-	MOVQ    rows+40(FP), R9
-	MOVQ    rows+40(FP), R10
-	MOVQ    16(R10), R10
-	VMOVDQU (R10)(DI*1), Y2
-	MOVQ    (R9), R10
-	MOVQ    rows+40(FP), R11
-	MOVQ    40(R11), R11
-	VMOVDQU (R11)(DI*1), Y3
-	MOVQ    24(R9), R11
-	MOVQ    rows+40(FP), R12
-	MOVQ    64(R12), R12
-	VMOVDQU (R12)(DI*1), Y4
-	MOVQ    48(R9), R12
-	MOVQ    rows+40(FP), R13
-	MOVQ    88(R13), R13
-	VMOVDQU (R13)(DI*1), Y5
-	MOVQ    72(R9), R9
-	MOVQ    blocks+24(FP), R13
+	MOVQ   rows+40(FP), R9
+	VXORPS Y2, Y2, Y2
+	MOVQ   (R9), R10
+	VXORPS Y3, Y3, Y3
+	MOVQ   24(R9), R11
+	VXORPS Y4, Y4, Y4
+	MOVQ   48(R9), R12
+	VXORPS Y5, Y5, Y5
+	MOVQ   72(R9), R9
+	MOVQ   blocks+24(FP), R13
 
 loop2:
 	PREFETCHT0   1024(AX)
@@ -71077,7 +70937,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71139,7 +70998,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71209,7 +71067,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71289,7 +71146,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	VHADDPS      Y5, Y4, Y4
 	VHADDPS      Y7, Y6, Y6
@@ -71297,7 +71153,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y4, X0
 	VADDPS       X4, X0, X0
 	MOVQ         40(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71375,7 +71230,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	VHADDPS      Y5, Y4, Y4
 	VHADDPS      Y7, Y6, Y6
@@ -71383,7 +71237,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y4, X0
 	VADDPS       X4, X0, X0
 	MOVQ         40(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71469,7 +71322,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	VHADDPS      Y5, Y4, Y4
 	VHADDPS      Y7, Y6, Y6
@@ -71477,7 +71329,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y4, X0
 	VADDPS       X4, X0, X0
 	MOVQ         40(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71573,7 +71424,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	VHADDPS      Y5, Y4, Y4
 	VHADDPS      Y7, Y6, Y6
@@ -71581,7 +71431,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y4, X0
 	VADDPS       X4, X0, X0
 	MOVQ         40(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	VHADDPS      Y9, Y8, Y8
 	VHADDPS      Y11, Y10, Y10
@@ -71589,7 +71438,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y8, X0
 	VADDPS       X8, X0, X0
 	MOVQ         64(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71683,7 +71531,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	VHADDPS      Y5, Y4, Y4
 	VHADDPS      Y7, Y6, Y6
@@ -71691,7 +71538,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y4, X0
 	VADDPS       X4, X0, X0
 	MOVQ         40(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	VHADDPS      Y9, Y8, Y8
 	VHADDPS      Y11, Y10, Y10
@@ -71699,7 +71545,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y8, X0
 	VADDPS       X8, X0, X0
 	MOVQ         64(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI
@@ -71801,7 +71646,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y0, X1
 	VADDPS       X0, X1, X1
 	MOVQ         16(DX), DI
-	VADDPS       (DI)(BX*1), X1, X1
 	VMOVUPS      X1, (DI)(BX*1)
 	VHADDPS      Y5, Y4, Y4
 	VHADDPS      Y7, Y6, Y6
@@ -71809,7 +71653,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y4, X0
 	VADDPS       X4, X0, X0
 	MOVQ         40(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	VHADDPS      Y9, Y8, Y8
 	VHADDPS      Y11, Y10, Y10
@@ -71817,7 +71660,6 @@ loop2:
 	VEXTRACTF128 $0x01, Y8, X0
 	VADDPS       X8, X0, X0
 	MOVQ         64(DX), DI
-	VADDPS       (DI)(BX*1), X0, X0
 	VMOVUPS      X0, (DI)(BX*1)
 	ADDQ         $0x10, BX
 	SUBQ         $0x00000001, SI

@@ -66,8 +66,6 @@ type Product struct {
 	Inputs []Row
 	// Offset is the place in each Out of the first weight row's result.
 	Offset int
-	// Accumulate adds to what Out holds.
-	Accumulate bool
 	// Ahead, if not zero, is the address of the weights that the caller needs next.
 	Ahead uintptr
 }
@@ -112,11 +110,7 @@ func (w *Workspace) plainMultiply(p *Product) {
 	for i := range p.Rows {
 		quant.Decode(p.Type, w.decoded, p.Data[i*p.RowBytes:])
 		for r, row := range p.Inputs {
-			out := p.outputs(row)
-			if !p.Accumulate {
-				out[i] = 0
-			}
-			out[i] += plainDot(w.decoded, w.activations[r*p.Cols:])
+			p.outputs(row)[i] = plainDot(w.decoded, w.activations[r*p.Cols:])
 		}
 	}
 }

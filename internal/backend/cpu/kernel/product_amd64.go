@@ -94,12 +94,9 @@ func (w *Workspace) Multiply(p *Product) {
 
 // multiplyLoneRow fills a tile with copies of one weight row, so that its result has the usual bits.
 func (w *Workspace) multiplyLoneRow(p *Product, index int) {
-	lone := Product{Matrix: p.Band(index, 1), Inputs: w.lone, Accumulate: true}
+	lone := Product{Matrix: p.Band(index, 1), Inputs: w.lone}
 	for _, row := range p.Inputs {
 		out := &p.outputs(row)[index]
-		if clear(w.totals[:TileRows]); p.Accumulate {
-			w.totals[0] = *out
-		}
 		row.Out = &w.totals[0]
 		if w.lone[0] = row; p.TakesBlocks() {
 			w.multiplyTile(&lone, 0, 0)
@@ -110,21 +107,12 @@ func (w *Workspace) multiplyLoneRow(p *Product, index int) {
 	}
 }
 
-func (p *Product) startOutputs() {
-	for _, row := range p.Inputs {
-		if !p.Accumulate {
-			clear(p.outputs(row))
-		}
-	}
-}
-
 // CanPack reports whether the set multiplies a matrix faster after Pack.
 func (s Set) CanPack(m Matrix) bool {
 	return s.vector && m.TakesBlocks() && m.vector.packed != nil && m.Rows%TileRows == 0
 }
 
 func (w *Workspace) multiplyPacked(p *Product) (done int) {
-	p.startOutputs()
 	for ; done < p.Rows; done += directTiles * lanes {
 		words, scales := p.packedAt(done, 0)
 		p.vector.packed[len(p.Inputs)-1](&words[0], unsafe.SliceData(scales), p.planes.stride, p.Cols/p.blockValues,
@@ -134,7 +122,6 @@ func (w *Workspace) multiplyPacked(p *Product) (done int) {
 }
 
 func multiplyFloats(p *Product) (done int) {
-	p.startOutputs()
 	for most := max(1, floatBytes/(floatTile*p.RowBytes)); done+floatTile <= p.Rows; {
 		tiles := min(most, (p.Rows-done)/floatTile)
 		for r := 0; r < len(p.Inputs); r += floatRows {
@@ -152,12 +139,6 @@ func (w *Workspace) multiplyDirectly(p *Product) (done int) {
 	for done+lanes <= p.Rows {
 		tiles := min(directTiles, (p.Rows-done)/lanes)
 		totals := w.totals[:tiles*pitch]
-		if !p.Accumulate {
-			clear(totals)
-		}
-		for r := 0; p.Accumulate && r < len(p.Inputs); r++ {
-			interleave(totals[r*lanes:], pitch, p.outputs(p.Inputs[r])[done:][:tiles*lanes])
-		}
 		kernel(&p.Data[done*p.RowBytes], tiles*p.RowBytes, p.Cols/p.blockValues, tiles, rowList(p.Inputs), &totals[0], &w.stage[0])
 		for r, row := range p.Inputs {
 			separate(p.outputs(row)[done:][:tiles*lanes], totals[r*lanes:], pitch)
@@ -165,14 +146,6 @@ func (w *Workspace) multiplyDirectly(p *Product) (done int) {
 		done += tiles * lanes
 	}
 	return done
-}
-
-func interleave(totals []float32, pitch int, runs []float32) {
-	n := len(runs) / lanes
-	for tile := range n {
-		t, r := (*[lanes]float32)(totals[tile*pitch:]), runs[tile:]
-		t[7], t[6], t[5], t[4], t[3], t[2], t[1], t[0] = r[7*n], r[6*n], r[5*n], r[4*n], r[3*n], r[2*n], r[n], r[0]
-	}
 }
 
 func separate(runs, totals []float32, pitch int) {
@@ -188,9 +161,6 @@ func (w *Workspace) multiplyTile(p *Product, first, stride int) {
 	ahead, gap, quarter := p.nextTile(first, stride)
 	k, sets, rest := p.vector.blockKernel, len(p.Inputs)/panelRows, len(p.Inputs)%panelRows
 	step, outOffset, fresh := quarter/((sets+min(rest, 1))*p.Cols/BlockValues)+1, 4*(p.Offset+first), 1
-	if p.Accumulate {
-		fresh = 0
-	}
 	for column := 0; column < p.Cols; column, fresh = column+panelCols, 0 {
 		cols := min(panelCols, p.Cols-column)
 		for half := 0; half < TileRows; half += lanes {

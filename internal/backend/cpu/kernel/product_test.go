@@ -44,11 +44,10 @@ func rowsOf(x, out []float32, count int) []Row {
 	return rows
 }
 
-func multiply(set Set, m Matrix, x, start []float32) []float32 {
+func multiply(set Set, m Matrix, x []float32) []float32 {
 	count := len(x) / m.Cols
 	out := slices.Repeat([]float32{float32(math.NaN())}, count*m.Rows)
-	copy(out, start)
-	set.NewWorkspace().Multiply(&Product{Matrix: m, Inputs: rowsOf(x, out, count), Accumulate: start != nil})
+	set.NewWorkspace().Multiply(&Product{Matrix: m, Inputs: rowsOf(x, out, count)})
 	return out
 }
 
@@ -61,16 +60,14 @@ func TestProductsMatchTheirTwinAndIgnoreTheirNeighbours(t *testing.T) {
 	for _, kind := range everyType() {
 		t.Run(kind.String(), func(t *testing.T) {
 			m, x := randomMatrix(kind, cols, weightRows), normal(most*cols, 1)
-			for _, start := range [][]float32{nil, normal(most*weightRows, 2)} {
-				all := multiply(Best(), m, x, start)
-				near(t, "against the twin", all, multiply(Plain(), m, x, start), 2e-5)
-				for count := 1; count < most; count++ {
-					if !slices.Equal(multiply(Best(), m, x[:count*cols], start), all[:count*weightRows]) {
-						t.Fatalf("%d rows alone differ from the same rows among %d", count, most)
-					}
+			all := multiply(Best(), m, x)
+			near(t, "against the twin", all, multiply(Plain(), m, x), 2e-5)
+			for count := 1; count < most; count++ {
+				if !slices.Equal(multiply(Best(), m, x[:count*cols]), all[:count*weightRows]) {
+					t.Fatalf("%d rows alone differ from the same rows among %d", count, most)
 				}
 			}
-			if band := multiply(Best(), m.Band(3, 17), x[:cols], nil); !slices.Equal(band, multiply(Best(), m, x[:cols], nil)[3:20]) {
+			if band := multiply(Best(), m.Band(3, 17), x[:cols]); !slices.Equal(band, multiply(Best(), m, x[:cols])[3:20]) {
 				t.Fatal("a band's results differ from the whole matrix's")
 			}
 		})
@@ -97,11 +94,8 @@ func TestPackingChangesNoBit(t *testing.T) {
 			}
 		}
 		for count := 1; count < 10; count++ {
-			x, start := normal(count*m.Cols, 1), normal(count*32, 2)
-			if count%2 == 0 {
-				start = nil
-			}
-			if !slices.Equal(multiply(Best(), packed.Band(16, 32), x, start), multiply(Best(), m.Band(16, 32), x, start)) {
+			x := normal(count*m.Cols, 1)
+			if !slices.Equal(multiply(Best(), packed.Band(16, 32), x), multiply(Best(), m.Band(16, 32), x)) {
 				t.Fatalf("%v: %d rows differ", kind, count)
 			}
 		}
@@ -120,7 +114,7 @@ func TestProductsDoNotSaturate(t *testing.T) {
 				if quant.Decode(kind, decoded, m.Data); !(slices.Max(decoded) < 1e30 && slices.Min(decoded) > -1e30) {
 					continue
 				}
-				got, want, size := multiply(Best(), m, x, nil), multiply(Plain(), m, x, nil), max(slices.Max(decoded), -slices.Min(decoded))
+				got, want, size := multiply(Best(), m, x), multiply(Plain(), m, x), max(slices.Max(decoded), -slices.Min(decoded))
 				for i := range want {
 					if math.Abs(float64(got[i]-want[i])) > 0.01*float64(size) {
 						t.Fatalf("%v filled with %#x, times %v: got %g, want %g", kind, fill, pair, got[i], want[i])

@@ -20,7 +20,7 @@ func emitFloatProducts() {
 	}
 }
 
-// emitFloatProduct adds the products with tiles of four weight rows to the outputs. It prefetches the next tile.
+// emitFloatProduct multiplies by tiles of four weight rows. It prefetches the next tile.
 func emitFloatProduct(name string, size, rows int, load func(Mem) VecVirtual) {
 	function(variant(name, rows), "func(weights *byte, stride, cols, tiles int, rows *byte, outOffset int)")
 	first, stride, list, outOffset := pointer("weights"), argument("stride"), pointer("rows"), argument("outOffset")
@@ -63,7 +63,6 @@ func emitFloatProduct(name string, size, rows int, load func(Mem) VecVirtual) {
 			VEXTRACTF128(U8(1), s[0], upper)
 			VADDPS(s[0].AsX(), upper, upper)
 			out := Mem{Base: copyOf(list.Offset(row*rowBytes + rowOut)), Index: outOffset, Scale: 1}
-			VADDPS(out, upper, upper)
 			VMOVUPS(upper, out)
 		}
 		ADDQ(U8(16), outOffset)

@@ -117,11 +117,11 @@ func (s *directSink) closeGroup(scale, offset Op) {
 	}
 }
 
-// multiply adds the products of one tile's whole rows to the totals.
+// multiply stores the products of one tile's whole rows.
 func (t *tile) multiply(rows int, total func(row int) Mem) {
 	s, list := &directSink{class: t.format.class, sums: make([]VecVirtual, rows), paired: t.paired}, pointer("rows")
 	for row := range rows {
-		s.totals = append(s.totals, inRegister(total(row)))
+		s.totals = append(s.totals, zero())
 		s.inputs = append(s.inputs, Mem{Base: copyOf(list.Offset(row*rowBytes + rowBlocks))})
 	}
 	if rows <= 2 {
@@ -142,7 +142,7 @@ func (t *tile) multiply(rows int, total func(row int) Mem) {
 	}
 }
 
-// emitDirect multiplies eight runs of weight rows, which lie stride apart, and adds to totals[tile][row][run].
+// emitDirect multiplies eight runs of weight rows, which lie stride apart, into totals[tile][row][run].
 func (f *format) emitDirect(rows int) {
 	function(variant(f.symbol("direct"), rows), "func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)")
 	t, totals := newTile(f, false), pointer("totals")
@@ -156,7 +156,7 @@ func (f *format) emitDirect(rows int) {
 	finish()
 }
 
-// emitPacked multiplies packed tiles, whose planes lie stride apart, and adds to the outputs.
+// emitPacked multiplies packed tiles, whose planes lie stride apart.
 func (f *format) emitPacked(rows int) {
 	function(variant(f.symbol("packed"), rows), "func(weights, scales *byte, stride, blocks, tiles int, rows *byte, outOffset int, stage *byte)")
 	t, outOffset := newTile(f, true), argument("outOffset")
