@@ -105,6 +105,7 @@ func (d *deltaNet) advance(w *worker, seq *graph.Seq, keyHead, run int, rows spa
 		decays[i], rates[i] = fade(d.decays[head]*softplus(a[head]+d.biases[head]), 0), kernel.Sigmoid(b[head])
 	}
 	step, memory := &w.delta, d.memories[seq.Slot*d.Memory.Floats+head*size*size:]
+	step.AheadBytes = 4 * size * columns / rows.count // fetched again for each row, the next strip would evict this one
 	for column := 0; column < size; column += columns {
 		step.To = memory[column*size:][:size*columns]
 		if step.Ahead = offheap.Address(memory) + uintptr(4*(column+columns)*size); column+columns == size && run+1 < d.runs() {
@@ -121,6 +122,7 @@ func (d *deltaNet) advance(w *worker, seq *graph.Seq, keyHead, run int, rows spa
 			step.Query, step.Key, step.Value = x[:size], x[size:2*size], (*[columns]float32)(x[run*size+column:])
 			step.Out, step.Decay, step.Rate = (*[columns]float32)(out), decays[i], rates[i]
 			w.Delta(step)
+			step.Ahead += uintptr(step.AheadBytes)
 		}
 	}
 }

@@ -13,8 +13,9 @@ type DeltaStep struct {
 	Query, Key  []float32
 	Value, Out  *[graph.StripWidth]float32
 	Decay, Rate float32
-	// Ahead is the address of the strip that the caller needs next.
-	Ahead uintptr
+	// AheadBytes from Ahead, at most a strip, are prefetched.
+	Ahead      uintptr
+	AheadBytes int
 }
 
 func plainDeltaStep(d *DeltaStep) {

@@ -432,7 +432,7 @@ func hadamard(x *float32, n int)
 func convolve(dst *float32, inputs **float32, weights *float32, taps int, stride int, offset int, n int)
 
 //go:noescape
-func deltaStep(dst *float32, src *float32, query *float32, key *float32, value *float32, out *float32, size int, decay float32, rate float32, ahead uintptr)
+func deltaStep(dst *float32, src *float32, query *float32, key *float32, value *float32, out *float32, size int, decay float32, rate float32, ahead uintptr, step int)
 
 func pause()
 

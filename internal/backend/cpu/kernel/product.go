@@ -50,6 +50,12 @@ func (m Matrix) Band(first, rows int) Matrix {
 	return m
 }
 
+// Around is the least band with a row in it that is quick to multiply by one input, and the row's place there.
+func (m Matrix) Around(row int) (band Matrix, place int) {
+	first := row / lanes * lanes
+	return m.Band(first, min(lanes, m.Rows-first)), row - first
+}
+
 // Row is one row of activations, in the form that a matrix takes, and the place for its results.
 type Row struct {
 	Blocks *Block

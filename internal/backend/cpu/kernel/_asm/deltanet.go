@@ -32,9 +32,9 @@ func emitConvolve() {
 	finish()
 }
 
-// emitDeltaStep takes one strip of a state through one token, and prefetches a strip from ahead.
+// emitDeltaStep takes one strip of a state through one token, and for each row prefetches from ahead, which moves on by step.
 func emitDeltaStep() {
-	function("deltaStep", "func(dst, src, query, key, value, out *float32, size int, decay, rate float32, ahead uintptr)")
+	function("deltaStep", "func(dst, src, query, key, value, out *float32, size int, decay, rate float32, ahead uintptr, step int)")
 	src, key, recalled := pointer("src"), pointer("key"), zeros(8)
 	repeat(argument("size"), 2, func() {
 		for row := range 2 {
@@ -53,7 +53,7 @@ func emitDeltaStep() {
 		VMULPS(rate, delta, delta)
 	}
 	dst, query, ahead, answers := pointer("dst"), pointer("query"), pointer("ahead"), zeros(4)
-	src, key = pointer("src"), pointer("key")
+	src, key, step := pointer("src"), pointer("key"), argument("step")
 	repeat(argument("size"), 1, func() {
 		PREFETCHT1(ahead)
 		PREFETCHT1(ahead.Offset(64))
@@ -65,7 +65,8 @@ func emitDeltaStep() {
 			VFMADD231PS(q, cells, answers[i])
 		}
 		advance(4, key, query)
-		advance(128, src, dst, ahead)
+		advance(128, src, dst)
+		ADDQ(step, ahead.Base)
 	})
 	out := pointer("out")
 	for i, answer := range answers {

@@ -64,8 +64,8 @@ var formats = []*format{
 	{quant.Turbo4Short, wide32, unpackLevels4, 15, false, 0, 0},
 	{quant.Turbo3, wide32, unpackTurbo, 3, false, 0, 0},
 	{quant.Turbo3Short, wide32, unpackTurbo, 3, false, 0, 0},
-	{quant.Turbo2, wide32, unpackTurbo, 3, false, 0, 4},
-	{quant.Turbo2Short, wide32, unpackTurbo, 3, false, 0, 0},
+	{quant.Turbo2, wide32, unpackTurbo, 15, false, 0, 4},
+	{quant.Turbo2Short, wide32, unpackTurbo, 15, false, 0, 0},
 }
 
 // identifier is the type's name in package quant.

@@ -14,8 +14,8 @@ const (
 	// A panel holds 16 weight rows. For each 32 columns it has eight steps of values, then each group's scales and offsets.
 	panelStep, panelScales, panelGroup = 64, 8 * 64, 2 * 64
 
-	// prefetchAhead bytes are on their way, over all of a kernel's streams.
-	prefetchAhead = 4096
+	// prefetchAhead bytes of each stream are on their way. More would only queue for the core's few miss buffers.
+	prefetchAhead = 384
 	ones          = 0x00010001
 )
 
@@ -117,6 +117,31 @@ func (s *directSink) closeGroup(scale, offset Op) {
 	}
 }
 
+// prefetcher asks for lines evenly through a block. In a burst they would fill the miss buffers and hold up the arithmetic.
+type prefetcher struct {
+	sink
+	lines       []Mem
+	steps, done int
+}
+
+func (p *prefetcher) put(values Op) {
+	for _, line := range p.lines[p.done*len(p.lines)/p.steps : (p.done+1)*len(p.lines)/p.steps] {
+		PREFETCHT0(line)
+	}
+	p.done++
+	p.sink.put(values)
+}
+
+func (t *tile) linesAhead() (lines []Mem) {
+	streams, bytes := t.streams()
+	for line := 0; line < bytes; line += 64 {
+		for stream := range streams {
+			lines = append(lines, t.at(stream, prefetchAhead+line))
+		}
+	}
+	return lines
+}
+
 // multiply stores the products of one tile's whole rows.
 func (t *tile) multiply(rows int, total func(row int) Mem) {
 	s, list := &directSink{class: t.format.class, sums: make([]VecVirtual, rows), paired: t.paired}, pointer("rows")
@@ -128,13 +153,7 @@ func (t *tile) multiply(rows int, total func(row int) Mem) {
 		t.shifters = map[int]VecVirtual{}
 	}
 	repeat(argument("blocks"), 1, func() {
-		streams, bytes := t.streams()
-		for line := 0; line < bytes; line += 64 {
-			for stream := range streams {
-				PREFETCHT0(t.at(stream, prefetchAhead/streams+line))
-			}
-		}
-		t.block(s)
+		t.block(&prefetcher{sink: s, lines: t.linesAhead(), steps: t.format.BlockValues() / 4})
 		advance(t.format.BlockValues()/32*blockBytes, s.inputs...)
 	})
 	for row, sum := range s.totals {

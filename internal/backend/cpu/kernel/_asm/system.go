@@ -23,7 +23,7 @@ func emitSystem() {
 	t, joined := newTile(&format{}, false), zeros(2)
 	repeat(argument("stride"), 64, func() {
 		for row := range 8 {
-			PREFETCHT0(t.at(row, prefetchAhead/8))
+			PREFETCHT0(t.at(row, prefetchAhead))
 			for half, v := range joined {
 				VPOR(t.at(row, 32*half), v, v)
 			}

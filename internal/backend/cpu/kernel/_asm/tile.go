@@ -116,10 +116,13 @@ func (t *tile) keepValues(offset, bytes int) (kept []Op) {
 	return kept
 }
 
+// roomy says that the sink leaves several registers free.
+func (t *tile) roomy() bool { return t.shifters != nil }
+
 // field is byteField for values. Where registers allow, it shifts by multiplying, which can read memory.
 func (t *tile) field(x Op, from, width, to int) VecVirtual {
 	right := from - to
-	if t.shifters == nil || !IsMem(x) || right == 0 {
+	if !t.roomy() || !IsMem(x) || right == 0 {
 		return byteField(x, from, width, to)
 	}
 	instruction, factor := VPMULHUW, uint32(1)<<((16-right)%16)

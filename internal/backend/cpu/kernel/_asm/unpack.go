@@ -3,6 +3,7 @@ package main
 import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
 
 	"thimble/internal/quant"
 )
@@ -81,15 +82,36 @@ func unpackTurbo(t *tile) {
 			tops = t.keepWords(start+16, 8)
 		}
 		words := t.words(start)
-		for step := range 16 {
+		values := func(step int) Op {
 			codes := t.field(words[step%4], step/4*2, 2, 0)
 			if tops != nil {
 				codes = or(codes, byteField(tops[step%2], step/2, 1, 2))
 			}
-			t.put(translate(codes, levels, byteCentre))
-			if step%8 == 7 {
+			return translate(codes, levels, byteCentre)
+		}
+		if tops == nil && t.roomy() {
+			values = t.crumbLevels(words, levels)
+		}
+		for step := range 16 {
+			if t.put(values(step)); step%8 == 7 {
 				t.closeCentred(scale, byteCentre)
 			}
 		}
+	}
+}
+
+// crumbLevels looks each nibble up twice, for its low code and four steps later for its high one.
+func (t *tile) crumbLevels(words []Op, levels []int8) func(step int) Op {
+	var table VecVirtual
+	var nibbles [4]Op
+	return func(step int) Op {
+		high := step / 4 % 2
+		if step%4 == 0 {
+			table = inRegister(lanePattern(func(i int) int { return int(levels[i>>(2*high)&3]) + byteCentre }))
+		}
+		if high == 0 {
+			nibbles[step%4] = t.field(words[step%4], step/8*4, 4, 0)
+		}
+		return apply(VPSHUFB, table, nibbles[step%4])
 	}
 }
