@@ -169,15 +169,12 @@ func (f *feedForward) contractColumns(w *worker, index int) {
 		results := w.room(run * pitch)
 		for first := g.first; first < g.first+g.count; first += run {
 			w.rows = resize(w.rows, min(run, g.first+g.count-first))
+			w.pointers = resize(w.pointers, len(w.rows))
 			for j := range w.rows {
-				w.rows[j] = f.hidden.input(first+j, results[j*pitch:])
+				w.rows[j], w.pointers[j] = f.hidden.input(first+j, results[j*pitch:]), &columns(int(f.choices[first+j].row))[0]
 			}
-			w.product.Inputs = w.rows
+			w.product.Inputs, w.product.Sums = w.rows, w.pointers
 			w.Multiply(&w.product)
-			for j := range w.rows {
-				out := columns(int(f.choices[first+j].row))
-				w.Blend(out, out, results[j*pitch:], 1, 1)
-			}
 		}
 	}
 }

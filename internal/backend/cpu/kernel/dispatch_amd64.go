@@ -117,7 +117,7 @@ func (s Set) Delta(d *DeltaStep) {
 		plainDeltaStep(d)
 		return
 	}
-	deltaStep(&d.To[0], &d.From[0], &d.Query[0], &d.Key[0], &d.Value[0], &d.Out[0], len(d.Key), d.Decay, d.Rate, d.Ahead, d.AheadBytes/len(d.Key)+1)
+	deltaStep(&d.To[0], &d.From[0], &d.Query[0], &d.Key[0], &d.Value[0], &d.Out[0], len(d.Key), d.Decay, d.Rate, d.Ahead, d.AheadBytes*deltaTurn/len(d.Key))
 }
 
 // Read reads a multiple of ReadUnit bytes as fast as it can, and reports whether any bit is set.

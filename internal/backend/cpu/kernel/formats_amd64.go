@@ -6,7 +6,7 @@ import "thimble/internal/quant"
 
 const stageBytes, panelRows, floatRows = 4096, 4, 3
 
-const floatTurn, wordTurn, wordRows = 4, 8, 2
+const floatTurn, wordTurn, wordRows, deltaTurn = 4, 8, 2, 8
 
 var blockKernels = map[quant.Type]*blockKernel{
 	quant.Q8_0: {

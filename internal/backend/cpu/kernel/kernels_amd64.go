@@ -330,6 +330,9 @@ func panelWide16x3(panel *byte, blocks int, rows *byte, sets int, inOffset int, 
 func panelWide16x4(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
 
 //go:noescape
+func addTile(sums **float32, rows *byte, n int, outOffset int)
+
+//go:noescape
 func floatF32x1(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
 
 //go:noescape

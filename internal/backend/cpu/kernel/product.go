@@ -74,10 +74,20 @@ type Product struct {
 	Offset int
 	// Ahead, if not zero, is the address of the weights that the caller needs next.
 	Ahead uintptr
+	// Sums, if any, have each input's results added to them, in the same places as in its Out.
+	Sums []*float32
 }
 
 func (p *Product) outputs(row Row) []float32 {
 	return unsafe.Slice(row.Out, p.Offset+p.Rows)[p.Offset:]
+}
+
+// addToSums adds the results from a weight row on.
+func (s Set) addToSums(p *Product, first int) {
+	for r := 0; r < len(p.Sums) && first < p.Rows; r++ {
+		sums := unsafe.Slice(p.Sums[r], p.Offset+p.Rows)[p.Offset+first:]
+		s.Blend(sums, sums, p.outputs(p.Inputs[r])[first:], 1, 1)
+	}
 }
 
 // Workspace is one thread's scratch memory.
@@ -119,4 +129,5 @@ func (w *Workspace) plainMultiply(p *Product) {
 			p.outputs(row)[i] = plainDot(w.decoded, w.activations[r*p.Cols:])
 		}
 	}
+	w.addToSums(p, 0)
 }

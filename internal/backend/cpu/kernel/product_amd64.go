@@ -69,7 +69,7 @@ func rowList(rows []Row) *byte { return (*byte)(unsafe.Pointer(&rows[0])) }
 
 // Multiply computes a product.
 func (w *Workspace) Multiply(p *Product) {
-	var done int
+	var done, added int
 	switch {
 	case len(p.Inputs) == 0:
 		return
@@ -84,12 +84,16 @@ func (w *Workspace) Multiply(p *Product) {
 		done = w.multiplyDirectly(p)
 	default:
 		for ; done+TileRows <= p.Rows; done += TileRows {
-			w.multiplyTile(p, done, p.RowBytes)
+			if w.multiplyTile(p, done, p.RowBytes); len(p.Sums) > 0 {
+				addTile(&p.Sums[0], rowList(p.Inputs), len(p.Sums), 4*(p.Offset+done))
+			}
 		}
+		added = done
 	}
 	for ; done < p.Rows; done++ {
 		w.multiplyLoneRow(p, done)
 	}
+	w.addToSums(p, added)
 }
 
 // multiplyLoneRow fills a tile with copies of one weight row, so that its result has the usual bits.

@@ -74,6 +74,41 @@ func TestProductsMatchTheirTwinAndIgnoreTheirNeighbours(t *testing.T) {
 	}
 }
 
+func TestProductsAddToTheirSums(t *testing.T) {
+	const cols, weightRows = 256, 45
+	for _, kind := range []quant.Type{quant.Q4K, quant.F16} {
+		for _, set := range []Set{Best(), Plain()} {
+			for count := 1; count < 7; count++ {
+				m, x, sums := randomMatrix(kind, cols, weightRows), normal(count*cols, 1), normal(count*weightRows, 2)
+				want, p := multiply(set, m, x), &Product{Matrix: m, Inputs: rowsOf(x, make([]float32, len(sums)), count)}
+				for i, sum := range sums {
+					if want[i] += sum; i%weightRows == 0 {
+						p.Sums = append(p.Sums, &sums[i])
+					}
+				}
+				if set.NewWorkspace().Multiply(p); !slices.Equal(sums, want) {
+					t.Fatalf("%v, %v: the sums of %d rows are wrong", set, kind, count)
+				}
+			}
+		}
+	}
+}
+
+func TestARowsBandGivesItsBits(t *testing.T) {
+	m, x := randomMatrix(quant.Q6K, 256, 48), normal(256, 1)
+	layouts := []Matrix{m, m.Band(0, 45)}
+	if Best().CanPack(m) {
+		layouts = append(layouts, pack(m))
+	}
+	for _, layout := range layouts {
+		for row, want := range multiply(Best(), layout, x) {
+			if band, place := layout.Around(row); multiply(Best(), band, x)[place] != want {
+				t.Fatalf("row %d of %d differs", row, layout.Rows)
+			}
+		}
+	}
+}
+
 func pack(m Matrix) Matrix {
 	packed := m.Packed(Aligned[byte](m.PackedBytes()))
 	packed.Band(0, TileRows).Pack(m.Band(0, TileRows))

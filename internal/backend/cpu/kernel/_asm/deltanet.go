@@ -5,6 +5,9 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 )
 
+// deltaTurn rows of a strip go through one turn of its loops.
+const deltaTurn = 8
+
 func emitDeltaNet() {
 	emitConvolve()
 	emitDeltaStep()
@@ -32,19 +35,19 @@ func emitConvolve() {
 	finish()
 }
 
-// emitDeltaStep takes one strip of a state through one token, and for each row prefetches from ahead, which moves on by step.
+// emitDeltaStep takes one strip of a state through one token, and in each turn prefetches from ahead, which moves on by step.
 func emitDeltaStep() {
 	function("deltaStep", "func(dst, src, query, key, value, out *float32, size int, decay, rate float32, ahead uintptr, step int)")
 	src, key, recalled := pointer("src"), pointer("key"), zeros(8)
-	repeat(argument("size"), 2, func() {
-		for row := range 2 {
+	repeat(argument("size"), deltaTurn, func() {
+		for row := range deltaTurn {
 			k := unary(VBROADCASTSS, key.Offset(4*row))
-			for i := 4 * row; i < 4*row+4; i++ {
-				VFMADD231PS(src.Offset(32*i), k, recalled[i])
+			for i := range 4 {
+				VFMADD231PS(src.Offset(128*row+32*i), k, recalled[row%2*4+i])
 			}
 		}
-		advance(8, key)
-		advance(256, src)
+		advance(4*deltaTurn, key)
+		advance(128*deltaTurn, src)
 	})
 	decay, rate, value, deltas := floatArgument("decay"), floatArgument("rate"), pointer("value"), recalled[:4]
 	for i, delta := range deltas {
@@ -54,18 +57,20 @@ func emitDeltaStep() {
 	}
 	dst, query, ahead, answers := pointer("dst"), pointer("query"), pointer("ahead"), zeros(4)
 	src, key, step := pointer("src"), pointer("key"), argument("step")
-	repeat(argument("size"), 1, func() {
-		PREFETCHT1(ahead)
-		PREFETCHT1(ahead.Offset(64))
-		k, q := unary(VBROADCASTSS, key), unary(VBROADCASTSS, query)
-		for i, delta := range deltas {
-			cells := mul(decay, src.Offset(32*i))
-			VFMADD231PS(k, delta, cells)
-			VMOVUPS(cells, dst.Offset(32*i))
-			VFMADD231PS(q, cells, answers[i])
+	repeat(argument("size"), deltaTurn, func() {
+		for row := range deltaTurn {
+			PREFETCHT1(ahead.Offset(128 * row))
+			PREFETCHT1(ahead.Offset(128*row + 64))
+			k, q := unary(VBROADCASTSS, key.Offset(4*row)), unary(VBROADCASTSS, query.Offset(4*row))
+			for i, delta := range deltas {
+				cells := mul(decay, src.Offset(128*row+32*i))
+				VFMADD231PS(k, delta, cells)
+				VMOVUPS(cells, dst.Offset(128*row+32*i))
+				VFMADD231PS(q, cells, answers[i])
+			}
 		}
-		advance(4, key, query)
-		advance(128, src, dst)
+		advance(4*deltaTurn, key, query)
+		advance(128*deltaTurn, src, dst)
 		ADDQ(step, ahead.Base)
 	})
 	out := pointer("out")

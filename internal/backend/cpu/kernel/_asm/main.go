@@ -25,6 +25,7 @@ func main() {
 			c.emitPanelProduct(rows)
 		}
 	}
+	emitAddTile()
 	emitFloatProducts()
 	emitElementwise()
 	emitAttention()

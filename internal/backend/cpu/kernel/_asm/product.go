@@ -258,6 +258,22 @@ func (c *class) emitPanelProduct(rows int) {
 	finish()
 }
 
+// emitAddTile adds one tile of each row's results to the same place of its sum, and prefetches one further on.
+func emitAddTile() {
+	function("addTile", "func(sums **float32, rows *byte, n, outOffset int)")
+	sums, list, offset := pointer("sums"), pointer("rows"), argument("outOffset")
+	repeat(argument("n"), 1, func() {
+		sum, out := Mem{Base: copyOf(sums)}.Idx(offset, 1), Mem{Base: copyOf(list.Offset(rowOut))}.Idx(offset, 1)
+		for half := range 2 {
+			VMOVUPS(apply(VADDPS, sum.Offset(32*half), out.Offset(32*half)), sum.Offset(32*half))
+		}
+		PREFETCHT1(sum.Offset(128))
+		advance(8, sums)
+		advance(rowBytes, list)
+	})
+	finish()
+}
+
 func zeroIfFresh(outputs []Mem) {
 	CMPQ(argument("fresh"), U8(0))
 	JE(LabelRef("accumulate"))
