@@ -8,15 +8,19 @@ import (
 
 // Exponentiate turns a multiple of 16 scores into exp(score - top), where top is the largest of them and floor.
 func (s Set) Exponentiate(scores []float32, floor float32) (top, sum float32) {
-	if !s.vector {
+	switch s.level {
+	case avx512:
+		return exponentiateAVX512(&scores[0], len(scores), floor)
+	case avx2:
+		return exponentiate(&scores[0], len(scores), floor)
+	default:
 		return plainExponentiate(scores, floor)
 	}
-	return exponentiate(&scores[0], len(scores), floor)
 }
 
 // Rotate is quant.Rotate, for a multiple of BlockValues.
 func (s Set) Rotate(head []float32) {
-	if !s.vector {
+	if s.level == plain {
 		quant.Rotate(head)
 		return
 	}
@@ -28,7 +32,7 @@ func (s Set) Rotate(head []float32) {
 
 // Unrotate is the inverse of Rotate.
 func (s Set) Unrotate(head []float32) {
-	if !s.vector {
+	if s.level == plain {
 		quant.Unrotate(head)
 		return
 	}

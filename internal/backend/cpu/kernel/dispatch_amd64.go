@@ -6,9 +6,15 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-func hasVectors() bool {
+func bestLevel() level {
 	const halfConversion = 1 << 29
-	return cpu.X86.HasAVX2 && cpu.X86.HasFMA && cpuFeatures()&halfConversion != 0
+	switch x := &cpu.X86; {
+	case !x.HasAVX2 || !x.HasFMA || cpuFeatures()&halfConversion == 0:
+		return plain
+	case x.HasAVX512VNNI && x.HasAVX512VL && x.HasAVX512BW && x.HasAVX512DQ:
+		return avx512
+	}
+	return avx2
 }
 
 // Pause tells the processor that this thread is only waiting.
@@ -16,7 +22,7 @@ func Pause() { pause() }
 
 // whole is how many of n values the vector form takes; the plain form does the rest.
 func (s Set) whole(n int) int {
-	if !s.vector {
+	if s.level == plain {
 		return 0
 	}
 	return n &^ (lanes - 1)
@@ -24,7 +30,7 @@ func (s Set) whole(n int) int {
 
 // Quantize fills dst from the start of src.
 func (s Set) Quantize(dst []Block, src []float32) {
-	if !s.vector {
+	if s.level == plain {
 		plainQuantize(dst, src)
 		return
 	}
@@ -33,7 +39,7 @@ func (s Set) Quantize(dst []Block, src []float32) {
 
 // SumOfSquares takes a multiple of BlockValues.
 func (s Set) SumOfSquares(x []float32) float32 {
-	if !s.vector {
+	if s.level == plain {
 		return plainSumOfSquares(x)
 	}
 	return sumOfSquares(&x[0], len(x))
@@ -41,7 +47,7 @@ func (s Set) SumOfSquares(x []float32) float32 {
 
 // SkipBelow counts the values of the leading runs of BlockValues that have nothing above bar and no NaN.
 func (s Set) SkipBelow(x []float32, bar float32) int {
-	if !s.vector || len(x) < BlockValues {
+	if s.level == plain || len(x) < BlockValues {
 		return plainSkipBelow(x, bar)
 	}
 	return skipBelow(&x[0], len(x)/BlockValues*BlockValues, bar)
@@ -104,25 +110,31 @@ func (s Set) SoftCap(x []float32, limit float32) {
 // Convolve gives SiLU of the weighted sum of the inputs, for a multiple of BlockValues channels from first on.
 // Each input is a row of all channels, and weights has such a row for each input.
 func (s Set) Convolve(dst []float32, inputs []*float32, weights []float32, first int) {
-	if !s.vector {
+	switch stride := 4 * len(weights) / len(inputs); s.level {
+	case avx512:
+		convolveAVX512(&dst[0], &inputs[0], &weights[0], len(inputs), stride, 4*first, len(dst))
+	case avx2:
+		convolve(&dst[0], &inputs[0], &weights[0], len(inputs), stride, 4*first, len(dst))
+	default:
 		plainConvolve(dst, inputs, weights, first)
-		return
 	}
-	convolve(&dst[0], &inputs[0], &weights[0], len(inputs), 4*len(weights)/len(inputs), 4*first, len(dst))
 }
 
 // Delta runs one step of the delta rule.
 func (s Set) Delta(d *DeltaStep) {
-	if !s.vector {
+	switch step := d.AheadBytes * deltaTurn / len(d.Key); s.level {
+	case avx512:
+		deltaStepAVX512(&d.To[0], &d.From[0], &d.Query[0], &d.Key[0], &d.Value[0], &d.Out[0], len(d.Key), d.Decay, d.Rate, d.Ahead, step)
+	case avx2:
+		deltaStep(&d.To[0], &d.From[0], &d.Query[0], &d.Key[0], &d.Value[0], &d.Out[0], len(d.Key), d.Decay, d.Rate, d.Ahead, step)
+	default:
 		plainDeltaStep(d)
-		return
 	}
-	deltaStep(&d.To[0], &d.From[0], &d.Query[0], &d.Key[0], &d.Value[0], &d.Out[0], len(d.Key), d.Decay, d.Rate, d.Ahead, d.AheadBytes*deltaTurn/len(d.Key))
 }
 
 // Read reads a multiple of ReadUnit bytes as fast as it can, and reports whether any bit is set.
 func (w *Workspace) Read(data []byte) bool {
-	if !w.vector {
+	if w.level == plain {
 		return plainRead(data)
 	}
 	readStreams(&data[0], len(data)/lanes, &w.stage[0])

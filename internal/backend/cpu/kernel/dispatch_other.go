@@ -11,7 +11,7 @@ type (
 	vectorWorkspace struct{}
 )
 
-func hasVectors() bool                        { return false }
+func bestLevel() level                        { return plain }
 func newVectorFormat(quant.Type) vectorFormat { return vectorFormat{} }
 func newVectorWorkspace() vectorWorkspace     { return vectorWorkspace{} }
 

@@ -4,120 +4,300 @@ package kernel
 
 import "thimble/internal/quant"
 
-const stageBytes, panelRows, floatRows = 4096, 4, 3
+const stageBytes, floatRows = 4096, 3
 
-const floatTurn, wordTurn, wordRows, deltaTurn = 4, 8, 2, 8
+const floatTurn, wordTurn, deltaTurn = 4, 8, 8
 
-var blockKernels = map[quant.Type]*blockKernel{
+var wordMixes = [levels][]wordMixFunc{
+	avx2:   {wordMixx1, wordMixx2},
+	avx512: {wordMixx1AVX512, wordMixx2AVX512, wordMixx3AVX512, wordMixx4AVX512, wordMixx5AVX512, wordMixx6AVX512, wordMixx7AVX512, wordMixx8AVX512},
+}
+
+var productKernels = map[quant.Type][levels]kernels{
+	quant.F32: {
+		avx2:   {float: []floatFunc{floatF32x1, floatF32x2, floatF32x3}},
+		avx512: {float: []floatFunc{floatF32x1AVX512, floatF32x2AVX512, floatF32x3AVX512}},
+	},
+	quant.F16: {
+		avx2:   {float: []floatFunc{floatF16x1, floatF16x2, floatF16x3}},
+		avx512: {float: []floatFunc{floatF16x1AVX512, floatF16x2AVX512, floatF16x3AVX512}},
+	},
+	quant.BF16: {
+		avx2:   {float: []floatFunc{floatBF16x1, floatBF16x2, floatBF16x3}},
+		avx512: {float: []floatFunc{floatBF16x1AVX512, floatBF16x2AVX512, floatBF16x3AVX512}},
+	},
 	quant.Q8_0: {
-		unpack: unpackQ80, direct: []directFunc{directQ80x1, directQ80x2, directQ80x3, directQ80x4},
-		unpackPacked: unpackPackedQ80, packed: []packedFunc{packedQ80x1, packedQ80x2, packedQ80x3, packedQ80x4},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ80, direct: []directFunc{directQ80x1, directQ80x2, directQ80x3, directQ80x4},
+			unpackPacked: unpackPackedQ80, packed: []packedFunc{packedQ80x1, packedQ80x2, packedQ80x3, packedQ80x4},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackQ80, direct: []directFunc{directQ80x1VNNI, directQ80x2VNNI, directQ80x3VNNI, directQ80x4VNNI},
+			unpackPacked: unpackPackedQ80, packed: []packedFunc{packedQ80x1VNNI, packedQ80x2VNNI, packedQ80x3VNNI, packedQ80x4VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q4_0: {
-		unpack: unpackQ40, direct: []directFunc{directQ40x1, directQ40x2, directQ40x3},
-		unpackPacked: unpackPackedQ40, packed: []packedFunc{packedQ40x1, packedQ40x2, packedQ40x3, packedQ40x4},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ40, direct: []directFunc{directQ40x1, directQ40x2, directQ40x3},
+			unpackPacked: unpackPackedQ40, packed: []packedFunc{packedQ40x1, packedQ40x2, packedQ40x3, packedQ40x4},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackQ40, direct: []directFunc{directQ40x1VNNI, directQ40x2VNNI, directQ40x3VNNI},
+			unpackPacked: unpackPackedQ40, packed: []packedFunc{packedQ40x1VNNI, packedQ40x2VNNI, packedQ40x3VNNI, packedQ40x4VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q4_1: {
-		unpack: unpackQ41, direct: []directFunc{directQ41x1},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ41, direct: []directFunc{directQ41x1},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackQ41, direct: []directFunc{directQ41x1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q5_0: {
-		unpack: unpackQ50, direct: []directFunc{directQ50x1},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ50, direct: []directFunc{directQ50x1},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackQ50, direct: []directFunc{directQ50x1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q5_1: {
-		unpack: unpackQ51, direct: []directFunc{directQ51x1},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ51, direct: []directFunc{directQ51x1},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackQ51, direct: []directFunc{directQ51x1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.IQ4NL: {
-		unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1, directIQ4NLx2},
-		unpackPacked: unpackPackedIQ4NL, packed: []packedFunc{packedIQ4NLx1, packedIQ4NLx2, packedIQ4NLx3, packedIQ4NLx4},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1, directIQ4NLx2},
+			unpackPacked: unpackPackedIQ4NL, packed: []packedFunc{packedIQ4NLx1, packedIQ4NLx2, packedIQ4NLx3, packedIQ4NLx4},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1VNNI, directIQ4NLx2VNNI},
+			unpackPacked: unpackPackedIQ4NL, packed: []packedFunc{packedIQ4NLx1VNNI, packedIQ4NLx2VNNI, packedIQ4NLx3VNNI, packedIQ4NLx4VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.MXFP4: {
-		unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1, directMXFP4x2},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1, directMXFP4x2},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1VNNI, directMXFP4x2VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q2K: {
-		unpack: unpackQ2K, direct: []directFunc{directQ2Kx1},
-		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+		avx2: {
+			unpack: unpackQ2K, direct: []directFunc{directQ2Kx1},
+			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
+		},
+		avx512: {
+			unpack: unpackQ2K, direct: []directFunc{directQ2Kx1VNNI},
+			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
+		},
 	},
 	quant.Q3K: {
-		unpack: unpackQ3K, direct: []directFunc{directQ3Kx1},
-		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+		avx2: {
+			unpack: unpackQ3K, direct: []directFunc{directQ3Kx1},
+			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
+		},
+		avx512: {
+			unpack: unpackQ3K, direct: []directFunc{directQ3Kx1VNNI},
+			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
+		},
 	},
 	quant.Q4K: {
-		unpack: unpackQ4K, direct: []directFunc{directQ4Kx1, directQ4Kx2, directQ4Kx3},
-		unpackPacked: unpackPackedQ4K, packed: []packedFunc{packedQ4Kx1, packedQ4Kx2, packedQ4Kx3, packedQ4Kx4},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ4K, direct: []directFunc{directQ4Kx1, directQ4Kx2, directQ4Kx3},
+			unpackPacked: unpackPackedQ4K, packed: []packedFunc{packedQ4Kx1, packedQ4Kx2, packedQ4Kx3, packedQ4Kx4},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackQ4K, direct: []directFunc{directQ4Kx1VNNI, directQ4Kx2VNNI, directQ4Kx3VNNI},
+			unpackPacked: unpackPackedQ4K, packed: []packedFunc{packedQ4Kx1VNNI, packedQ4Kx2VNNI, packedQ4Kx3VNNI, packedQ4Kx4VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q5K: {
-		unpack: unpackQ5K, direct: []directFunc{directQ5Kx1, directQ5Kx2, directQ5Kx3},
-		unpackPacked: unpackPackedQ5K, packed: []packedFunc{packedQ5Kx1, packedQ5Kx2, packedQ5Kx3, packedQ5Kx4},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackQ5K, direct: []directFunc{directQ5Kx1, directQ5Kx2, directQ5Kx3},
+			unpackPacked: unpackPackedQ5K, packed: []packedFunc{packedQ5Kx1, packedQ5Kx2, packedQ5Kx3, packedQ5Kx4},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackQ5K, direct: []directFunc{directQ5Kx1VNNI, directQ5Kx2VNNI, directQ5Kx3VNNI},
+			unpackPacked: unpackPackedQ5K, packed: []packedFunc{packedQ5Kx1VNNI, packedQ5Kx2VNNI, packedQ5Kx3VNNI, packedQ5Kx4VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Q6K: {
-		unpack: unpackQ6K, direct: []directFunc{directQ6Kx1, directQ6Kx2},
-		unpackPacked: unpackPackedQ6K, packed: []packedFunc{packedQ6Kx1, packedQ6Kx2, packedQ6Kx3, packedQ6Kx4},
-		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+		avx2: {
+			unpack: unpackQ6K, direct: []directFunc{directQ6Kx1, directQ6Kx2},
+			unpackPacked: unpackPackedQ6K, packed: []packedFunc{packedQ6Kx1, packedQ6Kx2, packedQ6Kx3, packedQ6Kx4},
+			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
+		},
+		avx512: {
+			unpack: unpackQ6K, direct: []directFunc{directQ6Kx1VNNI, directQ6Kx2VNNI},
+			unpackPacked: unpackPackedQ6K, packed: []packedFunc{packedQ6Kx1VNNI, packedQ6Kx2VNNI, packedQ6Kx3VNNI, packedQ6Kx4VNNI},
+			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
+		},
 	},
 	quant.IQ4XS: {
-		unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.IQ3S: {
-		unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.IQ3XXS: {
-		unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.IQ2S: {
-		unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1},
-		panel: [panelRows]panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4}, panelBytes: 768,
+		avx2: {
+			unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1},
+			panel: []panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4},
+		},
+		avx512: {
+			unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1VNNI},
+			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
+		},
 	},
 	quant.IQ2XS: {
-		unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1},
-		panel: [panelRows]panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4}, panelBytes: 768,
+		avx2: {
+			unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1},
+			panel: []panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4},
+		},
+		avx512: {
+			unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1VNNI},
+			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
+		},
 	},
 	quant.IQ2XXS: {
-		unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.IQ1S: {
-		unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1},
-		panel: [panelRows]panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1},
+			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
+		},
+		avx512: {
+			unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.IQ1M: {
-		unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1},
-		panel: [panelRows]panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4}, panelBytes: 768,
+		avx2: {
+			unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1},
+			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
+		},
+		avx512: {
+			unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1VNNI},
+			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
+		},
 	},
 	quant.Turbo4: {
-		unpack: unpackTurbo4, direct: []directFunc{},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackTurbo4, direct: []directFunc{},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackTurbo4, direct: []directFunc{},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Turbo4Short: {
-		unpack: unpackTurbo4Short, direct: []directFunc{},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackTurbo4Short, direct: []directFunc{},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackTurbo4Short, direct: []directFunc{},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Turbo3: {
-		unpack: unpackTurbo3, direct: []directFunc{},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackTurbo3, direct: []directFunc{},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackTurbo3, direct: []directFunc{},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Turbo3Short: {
-		unpack: unpackTurbo3Short, direct: []directFunc{},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackTurbo3Short, direct: []directFunc{},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackTurbo3Short, direct: []directFunc{},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Turbo2: {
-		unpack: unpackTurbo2, direct: []directFunc{},
-		unpackPacked: unpackPackedTurbo2, packed: []packedFunc{packedTurbo2x1, packedTurbo2x2, packedTurbo2x3, packedTurbo2x4},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackTurbo2, direct: []directFunc{},
+			unpackPacked: unpackPackedTurbo2, packed: []packedFunc{packedTurbo2x1, packedTurbo2x2, packedTurbo2x3, packedTurbo2x4},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackTurbo2, direct: []directFunc{},
+			unpackPacked: unpackPackedTurbo2, packed: []packedFunc{packedTurbo2x1VNNI, packedTurbo2x2VNNI, packedTurbo2x3VNNI, packedTurbo2x4VNNI},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 	quant.Turbo2Short: {
-		unpack: unpackTurbo2Short, direct: []directFunc{},
-		panel: [panelRows]panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4}, panelBytes: 640,
+		avx2: {
+			unpack: unpackTurbo2Short, direct: []directFunc{},
+			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
+		},
+		avx512: {
+			unpack: unpackTurbo2Short, direct: []directFunc{},
+			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
+		},
 	},
 }

@@ -9,6 +9,99 @@ func unpackQ80(weights *byte, scales *byte, stride int, blocks int, panel *byte,
 func unpackPackedQ80(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
+func unpackQ40(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ40(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ41(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ50(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ51(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ4NL(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedIQ4NL(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackMXFP4(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ2K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ3K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ4K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ4K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ5K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ5K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ6K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedQ6K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ4XS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ3S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ3XXS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ2S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ2XS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ2XXS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ1S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ1M(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackTurbo4(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackTurbo4Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackTurbo3(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackTurbo3Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackTurbo2(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackPackedTurbo2(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackTurbo2Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
 func packedQ80x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
@@ -33,12 +126,6 @@ func directQ80x3(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ80x4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ40(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackPackedQ40(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func packedQ40x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
@@ -60,28 +147,13 @@ func directQ40x2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ40x3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ41(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directQ41x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackQ50(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directQ50x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ51(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directQ51x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackIQ4NL(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackPackedIQ4NL(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func packedIQ4NLx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
@@ -102,31 +174,16 @@ func directIQ4NLx1(weights *byte, stride int, blocks int, tiles int, rows *byte,
 func directIQ4NLx2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackMXFP4(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directMXFP4x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
 func directMXFP4x2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ2K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directQ2Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ3K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directQ3Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackQ4K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackPackedQ4K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func packedQ4Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
@@ -150,12 +207,6 @@ func directQ4Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ4Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ5K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackPackedQ5K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func packedQ5Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
@@ -177,12 +228,6 @@ func directQ5Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ5Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackQ6K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackPackedQ6K(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func packedQ6Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
@@ -201,70 +246,28 @@ func directQ6Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ6Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ4XS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directIQ4XSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackIQ3S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ3Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ3XXS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directIQ3XXSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackIQ2S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ2Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ2XS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directIQ2XSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackIQ2XXS(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func directIQ2XXSx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ1S(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directIQ1Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func unpackIQ1M(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
 func directIQ1Mx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func unpackTurbo4(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackTurbo4Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackTurbo3(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackTurbo3Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackTurbo2(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
-
-//go:noescape
-func unpackPackedTurbo2(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func packedTurbo2x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
@@ -277,9 +280,6 @@ func packedTurbo2x3(weights *byte, scales *byte, stride int, blocks int, tiles i
 
 //go:noescape
 func packedTurbo2x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func unpackTurbo2Short(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
 func panelNarrow32x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
@@ -423,10 +423,10 @@ func pairTurbo3(strip *float32, data *byte, half int, stride int, positions int,
 func pairTurbo2(strip *float32, data *byte, half int, stride int, positions int, levels *int8)
 
 //go:noescape
-func wordMixx1(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, positions int, first uintptr, second uintptr, step int)
+func wordMixx1(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
 
 //go:noescape
-func wordMixx2(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, positions int, first uintptr, second uintptr, step int)
+func wordMixx2(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
 
 //go:noescape
 func hadamard(x *float32, n int)
@@ -443,3 +443,291 @@ func cpuFeatures() uint32
 
 //go:noescape
 func readStreams(weights *byte, stride int, stage *byte)
+
+//go:noescape
+func packedQ80x1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ80x2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ80x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ80x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ80x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x4VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func packedQ40x1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ40x2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ40x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ40x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ40x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ40x2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ40x3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ41x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ50x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ51x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func packedIQ4NLx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directIQ4NLx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ4NLx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directMXFP4x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directMXFP4x2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ2Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ3Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func packedQ4Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ4Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ4Kx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ4Kx3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func packedQ5Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ5Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ5Kx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ5Kx3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func packedQ6Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ6Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ6Kx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ4XSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ3Sx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ3XXSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ2Sx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ2XSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ2XXSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ1Sx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ1Mx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func packedTurbo2x1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func panel32x1AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x2AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x3AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x4AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x5AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x6AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x7AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel32x8AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x1AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x2AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x3AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x4AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x5AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x6AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x7AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func panel16x8AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func floatF32x1AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatF16x1AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatBF16x1AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatF32x2AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatF16x2AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatBF16x2AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatF32x3AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatF16x3AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func floatBF16x3AVX512(weights *byte, stride int, cols int, tiles int, rows *byte, outOffset int)
+
+//go:noescape
+func wordMixx1AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx2AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx3AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx4AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx5AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx6AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx7AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func wordMixx8AVX512(sums *float32, stride int, sets int, units *float32, weights *int16, shares *int16, strip *float32, scratch *float32, positions int, first uintptr, second uintptr, step int)
+
+//go:noescape
+func exponentiateAVX512(scores *float32, n int, floor float32) (top float32, sum float32)
+
+//go:noescape
+func convolveAVX512(dst *float32, inputs **float32, weights *float32, taps int, stride int, offset int, n int)
+
+//go:noescape
+func deltaStepAVX512(dst *float32, src *float32, query *float32, key *float32, value *float32, out *float32, size int, decay float32, rate float32, ahead uintptr, step int)

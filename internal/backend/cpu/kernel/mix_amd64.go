@@ -9,6 +9,8 @@ var floatMixKernels = [floatRows]func(sums *float32, stride int, weights, strip 
 	floatMixx1, floatMixx2, floatMixx3,
 }
 
+type wordMixFunc func(sums *float32, stride, sets int, units *float32, weights, shares *int16, strip, scratch *float32, positions int, first, second uintptr, step int)
+
 type mixWorkspace struct {
 	strip []float32 // BlockValues columns of a page, as floats or as pairs of words
 	// A value is its level, times its block's share, times the largest scale of its position.
@@ -17,19 +19,24 @@ type mixWorkspace struct {
 	// A weight times that largest scale is a word, times its query's unit.
 	words []int16
 	units []float32
+	// factors has the words of one set of queries, times one block's shares.
+	factors []float32
 }
 
 func newMixWorkspace() mixWorkspace {
-	return mixWorkspace{strip: Aligned[float32](graph.PageTokens * BlockValues), largest: Aligned[float32](graph.PageTokens)}
+	return mixWorkspace{
+		strip: Aligned[float32](graph.PageTokens * BlockValues), largest: Aligned[float32](graph.PageTokens),
+		factors: Aligned[float32](len(wordMixes[avx512]) * graph.PageTokens / 2),
+	}
 }
 
 // Mix decodes each strip of the values once for all the queries.
 func (w *Workspace) Mix(m *Mix) {
 	switch {
-	case !w.vector:
+	case w.level == plain:
 		w.plainMix(m)
 	case m.Values.TakesBlocks():
-		w.mixWords(m)
+		w.mixWords(m, wordMixes[w.level])
 	default:
 		w.mixFloats(m)
 	}
@@ -52,8 +59,8 @@ func (w *mixWorkspace) mixFloats(m *Mix) {
 }
 
 // mixWords multiplies the stored levels as they are, by weights that are rounded to 16 bits under each query's largest
-// of the page. That is twice the products an instruction, and the error is some 200 times below that of 8-bit values.
-func (w *mixWorkspace) mixWords(m *Mix) {
+// of the page. That is twice the products an instruction.
+func (w *mixWorkspace) mixWords(m *Mix, kernels []wordMixFunc) {
 	const page = graph.PageTokens
 	size, positions := m.Values.Cols, (m.Values.Rows+TileRows-1)/TileRows*TileRows
 	queries := len(m.Sums) / size
@@ -62,17 +69,17 @@ func (w *mixWorkspace) mixWords(m *Mix) {
 	for q := range queries {
 		w.units[q] = roundWeights(&w.words[q*page], &m.Weights[q*page], &w.largest[0], positions)
 	}
-	sets, turns := queries/wordRows, positions/wordTurn
+	sets, rest, turns := queries/len(kernels), queries%len(kernels), positions/wordTurn
 	step := min(128, m.AheadBytes/(size/BlockValues*max(sets, 1)*turns)+1)
 	var fetched uintptr
 	for column := 0; column < size; column += BlockValues {
 		w.pair(m.Values, column, positions)
 		shares, keys, values := &w.shares[column/m.Values.blockValues*page], m.Ahead[0]+fetched, m.Ahead[1]+fetched
 		if sets > 0 {
-			wordMixx2(&m.Sums[column], 4*size, sets, &w.units[0], &w.words[0], shares, &w.strip[0], positions, keys, values, step)
+			kernels[len(kernels)-1](&m.Sums[column], 4*size, sets, &w.units[0], &w.words[0], shares, &w.strip[0], &w.factors[0], positions, keys, values, step)
 		}
-		if q := sets * wordRows; q < queries {
-			wordMixx1(&m.Sums[q*size+column], 4*size, 1, &w.units[q], &w.words[q*page], shares, &w.strip[0], positions, keys, values, step)
+		if q := queries - rest; rest > 0 {
+			kernels[rest-1](&m.Sums[q*size+column], 4*size, 1, &w.units[q], &w.words[q*page], shares, &w.strip[0], &w.factors[0], positions, keys, values, step)
 		}
 		fetched += uintptr(max(sets, 1) * turns * step)
 	}
@@ -103,5 +110,5 @@ func (w *mixWorkspace) pair(m Matrix, column, positions int) {
 	case quant.Turbo2, quant.Turbo2Short:
 		kernel, offset = pairTurbo2, within/run*16
 	}
-	kernel(&w.strip[0], &m.Data[column/m.blockValues*m.blockBytes+scaleBytes+offset], half, m.RowBytes, positions, &m.vector.levels[0])
+	kernel(&w.strip[0], &m.Data[column/m.blockValues*m.blockBytes+scaleBytes+offset], half, m.RowBytes, positions, &m.vector.values[0])
 }

@@ -15,38 +15,34 @@ type (
 	floatFunc  func(weights *byte, stride, cols, tiles int, rows *byte, outOffset int)
 )
 
-// blockKernel multiplies a block type: a few rows directly, and more through a panel of unpacked weights.
-type blockKernel struct {
+// kernels multiply one type at one level. Each list has a function for one row, for two and so on.
+// A block type takes a few rows directly, and more through a panel of unpacked weights.
+type kernels struct {
 	unpack, unpackPacked unpackFunc
 	packed               []packedFunc
 	direct               []directFunc
-	panel                [panelRows]panelFunc
-	panelBytes           int // for BlockValues columns
-}
-
-var floatKernels = map[quant.Type][floatRows]floatFunc{
-	quant.F32:  {floatF32x1, floatF32x2, floatF32x3},
-	quant.F16:  {floatF16x1, floatF16x2, floatF16x3},
-	quant.BF16: {floatBF16x1, floatBF16x2, floatBF16x3},
+	panel                []panelFunc
+	float                []floatFunc
 }
 
 type vectorFormat struct {
-	*blockKernel
-	float  [floatRows]floatFunc
-	levels [16]int8
+	kernels [levels]kernels
+	values  [16]int8 // of the codes
 }
 
 func newVectorFormat(t quant.Type) vectorFormat {
-	f := vectorFormat{blockKernel: blockKernels[t], float: floatKernels[t]}
-	copy(f.levels[:], quant.Levels(t))
+	f := vectorFormat{kernels: productKernels[t]}
+	copy(f.values[:], quant.Levels(t))
 	return f
 }
+
+func (s Set) kernels(f *Format) *kernels { return &f.vector.kernels[s.level] }
 
 const (
 	// panelCols makes a panel fill about a third of the smallest L1 caches.
 	panelCols, largestPanel = 512, 512 / BlockValues * 768
 	// directTiles bounds one call of a direct kernel, which the runtime cannot pre-empt.
-	directTiles = 255
+	directTiles, directRows = 255, 4
 	// floatBytes of weights stay in L1 while the rows pass over them.
 	floatTile, floatBytes = 4, 16 << 10
 )
@@ -61,7 +57,7 @@ type vectorWorkspace struct {
 func newVectorWorkspace() vectorWorkspace {
 	return vectorWorkspace{
 		panel: Aligned[byte](largestPanel), stage: Aligned[byte](stageBytes),
-		totals: Aligned[float32](directTiles * panelRows * lanes), lone: make([]Row, 1), mixWorkspace: newMixWorkspace(),
+		totals: Aligned[float32](directTiles * directRows * lanes), lone: make([]Row, 1), mixWorkspace: newMixWorkspace(),
 	}
 }
 
@@ -73,14 +69,14 @@ func (w *Workspace) Multiply(p *Product) {
 	switch {
 	case len(p.Inputs) == 0:
 		return
-	case !w.vector:
+	case w.level == plain:
 		w.plainMultiply(p)
 		return
 	case !p.TakesBlocks():
-		done = multiplyFloats(p)
-	case p.planes != nil && len(p.Inputs) <= len(p.vector.packed):
+		done = w.multiplyFloats(p)
+	case p.planes != nil && len(p.Inputs) <= len(w.kernels(p.Format).packed):
 		done = w.multiplyPacked(p)
-	case p.planes == nil && len(p.Inputs) <= len(p.vector.direct):
+	case p.planes == nil && len(p.Inputs) <= len(w.kernels(p.Format).direct):
 		done = w.multiplyDirectly(p)
 	default:
 		for ; done+TileRows <= p.Rows; done += TileRows {
@@ -105,7 +101,7 @@ func (w *Workspace) multiplyLoneRow(p *Product, index int) {
 		if w.lone[0] = row; p.TakesBlocks() {
 			w.multiplyTile(&lone, 0, 0)
 		} else {
-			p.vector.float[0](&lone.Data[0], 0, p.Cols, 1, rowList(w.lone), 0)
+			w.kernels(p.Format).float[0](&lone.Data[0], 0, p.Cols, 1, rowList(w.lone), 0)
 		}
 		*out = w.totals[0]
 	}
@@ -113,23 +109,23 @@ func (w *Workspace) multiplyLoneRow(p *Product, index int) {
 
 // CanPack reports whether the set multiplies a matrix faster after Pack.
 func (s Set) CanPack(m Matrix) bool {
-	return s.vector && m.TakesBlocks() && m.vector.packed != nil && m.Rows%TileRows == 0
+	return s.kernels(m.Format).packed != nil && m.Rows%TileRows == 0
 }
 
 func (w *Workspace) multiplyPacked(p *Product) (done int) {
 	for ; done < p.Rows; done += directTiles * lanes {
 		words, scales := p.packedAt(done, 0)
-		p.vector.packed[len(p.Inputs)-1](&words[0], unsafe.SliceData(scales), p.planes.stride, p.Cols/p.blockValues,
+		w.kernels(p.Format).packed[len(p.Inputs)-1](&words[0], unsafe.SliceData(scales), p.planes.stride, p.Cols/p.blockValues,
 			min(directTiles, (p.Rows-done)/lanes), rowList(p.Inputs), 4*(p.Offset+done), &w.stage[0])
 	}
 	return p.Rows
 }
 
-func multiplyFloats(p *Product) (done int) {
+func (s Set) multiplyFloats(p *Product) (done int) {
 	for most := max(1, floatBytes/(floatTile*p.RowBytes)); done+floatTile <= p.Rows; {
 		tiles := min(most, (p.Rows-done)/floatTile)
 		for r := 0; r < len(p.Inputs); r += floatRows {
-			kernel := p.vector.float[min(floatRows, len(p.Inputs)-r)-1]
+			kernel := s.kernels(p.Format).float[min(floatRows, len(p.Inputs)-r)-1]
 			kernel(&p.Data[done*p.RowBytes], p.RowBytes, p.Cols, tiles, rowList(p.Inputs[r:]), 4*(p.Offset+done))
 		}
 		done += tiles * floatTile
@@ -139,7 +135,7 @@ func multiplyFloats(p *Product) (done int) {
 
 // multiplyDirectly gives each lane a long run of rows, because memory is fastest when read in several far streams.
 func (w *Workspace) multiplyDirectly(p *Product) (done int) {
-	kernel, pitch := p.vector.direct[len(p.Inputs)-1], len(p.Inputs)*lanes
+	kernel, pitch := w.kernels(p.Format).direct[len(p.Inputs)-1], len(p.Inputs)*lanes
 	for done+lanes <= p.Rows {
 		tiles := min(directTiles, (p.Rows-done)/lanes)
 		totals := w.totals[:tiles*pitch]
@@ -163,7 +159,9 @@ func separate(runs, totals []float32, pitch int) {
 // multiplyTile unpacks each panel of one tile once for all the rows, and meanwhile prefetches the next tile.
 func (w *Workspace) multiplyTile(p *Product, first, stride int) {
 	ahead, gap, quarter := p.nextTile(first, stride)
-	k, sets, rest := p.vector.blockKernel, len(p.Inputs)/panelRows, len(p.Inputs)%panelRows
+	k := w.kernels(p.Format)
+	panelRows := len(k.panel)
+	sets, rest := len(p.Inputs)/panelRows, len(p.Inputs)%panelRows
 	step, outOffset, fresh := quarter/((sets+min(rest, 1))*p.Cols/BlockValues)+1, 4*(p.Offset+first), 1
 	for column := 0; column < p.Cols; column, fresh = column+panelCols, 0 {
 		cols := min(panelCols, p.Cols-column)

@@ -30,6 +30,13 @@ func near(t *testing.T, what string, got, want []float32, tolerance float64) {
 	}
 }
 
+// eachSet covers every vector set of this processor, or else the plain one.
+func eachSet(t *testing.T, test func(t *testing.T, set Set)) {
+	for _, set := range Sets()[min(1, len(Sets())-1):] {
+		t.Run(set.String(), func(t *testing.T) { test(t, set) })
+	}
+}
+
 func everyType() []quant.Type {
 	return append(quant.WeightTypes(), quant.Turbo2, quant.Turbo3, quant.Turbo4, quant.Turbo2Short, quant.Turbo3Short, quant.Turbo4Short)
 }
@@ -56,28 +63,30 @@ func randomMatrix(t quant.Type, cols, rows int) Matrix {
 }
 
 func TestProductsMatchTheirTwinAndIgnoreTheirNeighbours(t *testing.T) {
-	const cols, weightRows, most = 768, 45, 11
-	for _, kind := range everyType() {
-		t.Run(kind.String(), func(t *testing.T) {
-			m, x := randomMatrix(kind, cols, weightRows), normal(most*cols, 1)
-			all := multiply(Best(), m, x)
-			near(t, "against the twin", all, multiply(Plain(), m, x), 2e-5)
-			for count := 1; count < most; count++ {
-				if !slices.Equal(multiply(Best(), m, x[:count*cols]), all[:count*weightRows]) {
-					t.Fatalf("%d rows alone differ from the same rows among %d", count, most)
+	eachSet(t, func(t *testing.T, set Set) {
+		const cols, weightRows, most = 768, 45, 19
+		for _, kind := range everyType() {
+			t.Run(kind.String(), func(t *testing.T) {
+				m, x := randomMatrix(kind, cols, weightRows), normal(most*cols, 1)
+				all := multiply(set, m, x)
+				near(t, "against the twin", all, multiply(Plain(), m, x), 2e-5)
+				for count := 1; count < most; count++ {
+					if !slices.Equal(multiply(set, m, x[:count*cols]), all[:count*weightRows]) {
+						t.Fatalf("%d rows alone differ from the same rows among %d", count, most)
+					}
 				}
-			}
-			if band := multiply(Best(), m.Band(3, 17), x[:cols]); !slices.Equal(band, multiply(Best(), m, x[:cols])[3:20]) {
-				t.Fatal("a band's results differ from the whole matrix's")
-			}
-		})
-	}
+				if band := multiply(set, m.Band(3, 17), x[:cols]); !slices.Equal(band, multiply(set, m, x[:cols])[3:20]) {
+					t.Fatal("a band's results differ from the whole matrix's")
+				}
+			})
+		}
+	})
 }
 
 func TestProductsAddToTheirSums(t *testing.T) {
 	const cols, weightRows = 256, 45
 	for _, kind := range []quant.Type{quant.Q4K, quant.F16} {
-		for _, set := range []Set{Best(), Plain()} {
+		for _, set := range Sets() {
 			for count := 1; count < 7; count++ {
 				m, x, sums := randomMatrix(kind, cols, weightRows), normal(count*cols, 1), normal(count*weightRows, 2)
 				want, p := multiply(set, m, x), &Product{Matrix: m, Inputs: rowsOf(x, make([]float32, len(sums)), count)}
@@ -95,18 +104,20 @@ func TestProductsAddToTheirSums(t *testing.T) {
 }
 
 func TestARowsBandGivesItsBits(t *testing.T) {
-	m, x := randomMatrix(quant.Q6K, 256, 48), normal(256, 1)
-	layouts := []Matrix{m, m.Band(0, 45)}
-	if Best().CanPack(m) {
-		layouts = append(layouts, pack(m))
-	}
-	for _, layout := range layouts {
-		for row, want := range multiply(Best(), layout, x) {
-			if band, place := layout.Around(row); multiply(Best(), band, x)[place] != want {
-				t.Fatalf("row %d of %d differs", row, layout.Rows)
+	eachSet(t, func(t *testing.T, set Set) {
+		m, x := randomMatrix(quant.Q6K, 256, 48), normal(256, 1)
+		layouts := []Matrix{m, m.Band(0, 45)}
+		if set.CanPack(m) {
+			layouts = append(layouts, pack(m))
+		}
+		for _, layout := range layouts {
+			for row, want := range multiply(set, layout, x) {
+				if band, place := layout.Around(row); multiply(set, band, x)[place] != want {
+					t.Fatalf("row %d of %d differs", row, layout.Rows)
+				}
 			}
 		}
-	}
+	})
 }
 
 func pack(m Matrix) Matrix {
@@ -117,47 +128,51 @@ func pack(m Matrix) Matrix {
 }
 
 func TestPackingChangesNoBit(t *testing.T) {
-	for _, kind := range everyType() {
-		m := randomMatrix(kind, 768, 48)
-		if !Best().CanPack(m) {
-			continue
-		}
-		packed := pack(m)
-		for row := range m.Rows {
-			if !slices.Equal(packed.Row(row, make([]byte, m.RowBytes)), m.Row(row, nil)) {
-				t.Fatalf("%v: row %d does not come back", kind, row)
+	eachSet(t, func(t *testing.T, set Set) {
+		for _, kind := range everyType() {
+			m := randomMatrix(kind, 768, 48)
+			if !set.CanPack(m) {
+				continue
+			}
+			packed := pack(m)
+			for row := range m.Rows {
+				if !slices.Equal(packed.Row(row, make([]byte, m.RowBytes)), m.Row(row, nil)) {
+					t.Fatalf("%v: row %d does not come back", kind, row)
+				}
+			}
+			for count := 1; count < 10; count++ {
+				x := normal(count*m.Cols, 1)
+				if !slices.Equal(multiply(set, packed.Band(16, 32), x), multiply(set, m.Band(16, 32), x)) {
+					t.Fatalf("%v: %d rows differ", kind, count)
+				}
 			}
 		}
-		for count := 1; count < 10; count++ {
-			x := normal(count*m.Cols, 1)
-			if !slices.Equal(multiply(Best(), packed.Band(16, 32), x), multiply(Best(), m.Band(16, 32), x)) {
-				t.Fatalf("%v: %d rows differ", kind, count)
-			}
-		}
-	}
+	})
 }
 
 func TestProductsDoNotSaturate(t *testing.T) {
-	for _, kind := range everyType() {
-		if kind.BlockValues() == 1 {
-			continue
-		}
-		for _, fill := range []byte{0x7b, 0xfb, 0x3f, 0xbf} { // many set bits, under a finite scale
-			m := NewFormat(kind).Matrix(slices.Repeat([]byte{0xff, fill}, kind.Bytes(256*16)/2), 256)
-			for _, pair := range [][]float32{{1, 1}, {-1, -1}, {1, -1}, {0, -1}} {
-				x, decoded := slices.Repeat(pair, 5*128), make([]float32, 256*16)
-				if quant.Decode(kind, decoded, m.Data); !(slices.Max(decoded) < 1e30 && slices.Min(decoded) > -1e30) {
-					continue
-				}
-				got, want, size := multiply(Best(), m, x), multiply(Plain(), m, x), max(slices.Max(decoded), -slices.Min(decoded))
-				for i := range want {
-					if math.Abs(float64(got[i]-want[i])) > 0.01*float64(size) {
-						t.Fatalf("%v filled with %#x, times %v: got %g, want %g", kind, fill, pair, got[i], want[i])
+	eachSet(t, func(t *testing.T, set Set) {
+		for _, kind := range everyType() {
+			if kind.BlockValues() == 1 {
+				continue
+			}
+			for _, fill := range []byte{0x7b, 0xfb, 0x3f, 0xbf} { // many set bits, under a finite scale
+				m := NewFormat(kind).Matrix(slices.Repeat([]byte{0xff, fill}, kind.Bytes(256*16)/2), 256)
+				for _, pair := range [][]float32{{1, 1}, {-1, -1}, {1, -1}, {0, -1}} {
+					x, decoded := slices.Repeat(pair, 5*128), make([]float32, 256*16)
+					if quant.Decode(kind, decoded, m.Data); !(slices.Max(decoded) < 1e30 && slices.Min(decoded) > -1e30) {
+						continue
+					}
+					got, want, size := multiply(set, m, x), multiply(Plain(), m, x), max(slices.Max(decoded), -slices.Min(decoded))
+					for i := range want {
+						if math.Abs(float64(got[i]-want[i])) > 0.01*float64(size) {
+							t.Fatalf("%v filled with %#x, times %v: got %g, want %g", kind, fill, pair, got[i], want[i])
+						}
 					}
 				}
 			}
 		}
-	}
+	})
 }
 
 // BenchmarkProduct keeps its weights in the caches, so it shows what the arithmetic allows.

@@ -10,27 +10,29 @@ import (
 )
 
 func TestQuantizeMatchesItsTwinAndBoundsPairs(t *testing.T) {
-	x := slices.Concat(normal(64*BlockValues, 1), make([]float32, BlockValues), slices.Repeat([]float32{1}, BlockValues), slices.Repeat([]float32{1e-39}, BlockValues))
-	got, want := make([]Block, len(x)/BlockValues), make([]Block, len(x)/BlockValues)
-	Best().Quantize(got, x)
-	Plain().Quantize(want, x)
-	for b, block := range got {
-		if block != want[b] {
-			t.Fatalf("block %d is %v, want %v", b, block, want[b])
-		}
-		for i, v := range block.Values {
-			if pair := int(v) + int(block.Values[i^1]); pair > 128 || pair < -128 {
-				t.Fatalf("block %d has a pair that sums to %d", b, pair)
+	eachSet(t, func(t *testing.T, set Set) {
+		x := slices.Concat(normal(64*BlockValues, 1), make([]float32, BlockValues), slices.Repeat([]float32{1}, BlockValues), slices.Repeat([]float32{1e-39}, BlockValues))
+		got, want := make([]Block, len(x)/BlockValues), make([]Block, len(x)/BlockValues)
+		set.Quantize(got, x)
+		Plain().Quantize(want, x)
+		for b, block := range got {
+			if block != want[b] {
+				t.Fatalf("block %d is %v, want %v", b, block, want[b])
 			}
-			if gap := float64(block.Scale*float32(v) - x[b*BlockValues+i]); math.Abs(gap) > 0.501*float64(block.Scale)+1e-30 {
-				t.Fatalf("block %d, value %d is off by %g", b, i, gap)
+			for i, v := range block.Values {
+				if pair := int(v) + int(block.Values[i^1]); pair > 128 || pair < -128 {
+					t.Fatalf("block %d has a pair that sums to %d", b, pair)
+				}
+				if gap := float64(block.Scale*float32(v) - x[b*BlockValues+i]); math.Abs(gap) > 0.501*float64(block.Scale)+1e-30 {
+					t.Fatalf("block %d, value %d is off by %g", b, i, gap)
+				}
 			}
 		}
-	}
+	})
 }
 
 func TestNaNIsNeverLost(t *testing.T) {
-	for _, set := range []Set{Best(), Plain()} {
+	for _, set := range Sets() {
 		for at := range BlockValues {
 			x, block := normal(BlockValues, 1), make([]Block, 1)
 			x[at] = float32(math.NaN())
@@ -43,35 +45,37 @@ func TestNaNIsNeverLost(t *testing.T) {
 }
 
 func TestElementwiseKernelsMatchTheirTwins(t *testing.T) {
-	x, y := normal(107, 1), normal(107, 2)
-	copy(y, []float32{-200, -20, 20, 0})
-	for name, kernel := range map[string]func(Set, []float32){
-		"Blend":        func(s Set, dst []float32) { s.Blend(dst, x, y, 0.3, -2) },
-		"ScaleBy":      func(s Set, dst []float32) { s.ScaleBy(dst, x, y, 0.3) },
-		"GateSigmoid":  func(s Set, dst []float32) { s.GateSigmoid(dst, x, y, 0.3) },
-		"GateSiLU":     func(s Set, dst []float32) { s.GateSiLU(dst, x, y, 0.3) },
-		"GateGELU":     func(s Set, dst []float32) { s.GateGELU(dst, x, y, 0.3) },
-		"SoftCap":      func(s Set, dst []float32) { copy(dst, y); s.SoftCap(dst, 3) },
-		"SumOfSquares": func(s Set, dst []float32) { dst[0] = s.SumOfSquares(x[:96]) },
-		"Convolve":     func(s Set, dst []float32) { s.Convolve(dst[:64], []*float32{&x[0], &x[5], &x[3]}, normal(3*96, 3), 32) },
-		"Rotate":       func(s Set, dst []float32) { copy(dst, x); s.Rotate(dst[:96]); s.Rotate(dst[:64]) },
-		"Unrotate":     func(s Set, dst []float32) { long := normal(256, 4); s.Unrotate(long); copy(dst, long[100:]) },
-		"Exponentiate": func(s Set, dst []float32) {
-			copy(dst, x[:96])
-			dst[7], dst[8] = float32(math.Inf(-1)), -70
-			dst[96], dst[97] = s.Exponentiate(dst[:96], -1)
-			dst[98] = 1e30 * (dst[7] + dst[8]) // must be exactly zero
-		},
-	} {
-		got, want := make([]float32, len(x)), make([]float32, len(x))
-		kernel(Best(), got)
-		kernel(Plain(), want)
-		near(t, name, got, want, 1e-6)
-	}
+	eachSet(t, func(t *testing.T, set Set) {
+		x, y := normal(107, 1), normal(107, 2)
+		copy(y, []float32{-200, -20, 20, 0})
+		for name, kernel := range map[string]func(Set, []float32){
+			"Blend":        func(s Set, dst []float32) { s.Blend(dst, x, y, 0.3, -2) },
+			"ScaleBy":      func(s Set, dst []float32) { s.ScaleBy(dst, x, y, 0.3) },
+			"GateSigmoid":  func(s Set, dst []float32) { s.GateSigmoid(dst, x, y, 0.3) },
+			"GateSiLU":     func(s Set, dst []float32) { s.GateSiLU(dst, x, y, 0.3) },
+			"GateGELU":     func(s Set, dst []float32) { s.GateGELU(dst, x, y, 0.3) },
+			"SoftCap":      func(s Set, dst []float32) { copy(dst, y); s.SoftCap(dst, 3) },
+			"SumOfSquares": func(s Set, dst []float32) { dst[0] = s.SumOfSquares(x[:96]) },
+			"Convolve":     func(s Set, dst []float32) { s.Convolve(dst[:64], []*float32{&x[0], &x[5], &x[3]}, normal(3*96, 3), 32) },
+			"Rotate":       func(s Set, dst []float32) { copy(dst, x); s.Rotate(dst[:96]); s.Rotate(dst[:64]) },
+			"Unrotate":     func(s Set, dst []float32) { long := normal(256, 4); s.Unrotate(long); copy(dst, long[100:]) },
+			"Exponentiate": func(s Set, dst []float32) {
+				copy(dst, x[:96])
+				dst[7], dst[8] = float32(math.Inf(-1)), -70
+				dst[96], dst[97] = s.Exponentiate(dst[:96], -1)
+				dst[98] = 1e30 * (dst[7] + dst[8]) // must be exactly zero
+			},
+		} {
+			got, want := make([]float32, len(x)), make([]float32, len(x))
+			kernel(set, got)
+			kernel(Plain(), want)
+			near(t, name, got, want, 1e-6)
+		}
+	})
 }
 
 func TestSkipBelowStopsAtTheRunOfAHigherValueOrANaN(t *testing.T) {
-	for _, set := range []Set{Best(), Plain()} {
+	for _, set := range Sets() {
 		for at := range 107 {
 			for _, stop := range []float32{1.5, float32(math.NaN())} {
 				x := slices.Repeat([]float32{1}, 107)
@@ -103,61 +107,69 @@ func mix(s Set, values Matrix, weights []float32) []float32 {
 }
 
 func TestMixMatchesItsTwin(t *testing.T) {
-	for _, asked := range quant.CacheTypes() {
-		for _, size := range []int{64, 256} {
-			kind, _ := asked.ForHead(size)
-			tolerance := 1e-6
-			if kind != quant.F16 {
-				tolerance = 1.0 / (1 << 13) // weights are rounded twice to 15 bits and a sign
-			}
-			for queries := 1; queries <= 8; queries++ {
-				values, weights := valuePage(kind, size, 17*queries%129), normal(queries*graph.PageTokens, 1)
-				near(t, kind.String(), mix(Best(), values, weights), mix(Plain(), values, weights), tolerance)
+	eachSet(t, func(t *testing.T, set Set) {
+		for _, asked := range quant.CacheTypes() {
+			for _, size := range []int{64, 256} {
+				kind, _ := asked.ForHead(size)
+				tolerance := 1e-6
+				if kind != quant.F16 {
+					tolerance = 1.0 / (1 << 13) // weights are rounded twice to 15 bits and a sign
+				}
+				for queries := 1; queries <= 17; queries++ {
+					values, weights := valuePage(kind, size, 17*queries%129), normal(queries*graph.PageTokens, 1)
+					near(t, kind.String(), mix(set, values, weights), mix(Plain(), values, weights), tolerance)
+				}
 			}
 		}
-	}
+	})
 }
 
 func TestMixIgnoresOtherQueriesAndRowsWithNoWeight(t *testing.T) {
-	const size, seen = 256, 37
-	for _, kind := range quant.CacheTypes() {
-		weights := normal(5*graph.PageTokens, 1)
-		clear(weights[seen:graph.PageTokens])
-		alone := mix(Best(), valuePage(kind, size, seen), weights[:graph.PageTokens])
-		if !slices.Equal(alone, mix(Best(), valuePage(kind, size, graph.PageTokens), weights)[:size]) {
-			t.Errorf("%v: a query's sums depend on its neighbours", kind)
+	eachSet(t, func(t *testing.T, set Set) {
+		const size, seen = 256, 37
+		for _, kind := range quant.CacheTypes() {
+			weights := normal(5*graph.PageTokens, 1)
+			clear(weights[seen:graph.PageTokens])
+			alone := mix(set, valuePage(kind, size, seen), weights[:graph.PageTokens])
+			if !slices.Equal(alone, mix(set, valuePage(kind, size, graph.PageTokens), weights)[:size]) {
+				t.Errorf("%v: a query's sums depend on its neighbours", kind)
+			}
 		}
-	}
+	})
 }
 
 func TestMixNeitherOverflowsNorLosesNaN(t *testing.T) {
-	block := append([]byte{0, 0x3c}, slices.Repeat([]byte{0x80}, BlockValues)...) // every value is -128
-	values, weights := NewFormat(quant.Q8_0).Matrix(slices.Repeat(block, graph.PageTokens), BlockValues), slices.Repeat([]float32{1}, graph.PageTokens)
-	near(t, "full weights", mix(Best(), values, weights), mix(Plain(), values, weights), 1e-4)
-	isNaN := func(sums []float32) bool { return math.IsNaN(float64(sums[0])) }
-	if weights[77] = float32(math.NaN()); !isNaN(mix(Best(), values, weights)) {
-		t.Error("a NaN weight was lost")
-	}
-	if weights[77], values.Data[99*len(block)+1] = 1, 0x7f; !isNaN(mix(Best(), values, weights)) {
-		t.Error("a NaN scale was lost")
-	}
+	eachSet(t, func(t *testing.T, set Set) {
+		block := append([]byte{0, 0x3c}, slices.Repeat([]byte{0x80}, BlockValues)...) // every value is -128
+		values, weights := NewFormat(quant.Q8_0).Matrix(slices.Repeat(block, graph.PageTokens), BlockValues), slices.Repeat([]float32{1}, graph.PageTokens)
+		near(t, "full weights", mix(set, values, weights), mix(Plain(), values, weights), 1e-4)
+		isNaN := func(sums []float32) bool { return math.IsNaN(float64(sums[0])) }
+		if weights[77] = float32(math.NaN()); !isNaN(mix(set, values, weights)) {
+			t.Error("a NaN weight was lost")
+		}
+		if weights[77], values.Data[99*len(block)+1] = 1, 0x7f; !isNaN(mix(set, values, weights)) {
+			t.Error("a NaN scale was lost")
+		}
+	})
 }
 
 func TestDeltaMatchesItsTwin(t *testing.T) {
-	const size, strip = 64, graph.StripWidth
-	step := func(s Set) []float32 {
-		d := &DeltaStep{
-			From: normal(size*strip, 1), To: make([]float32, size*strip), Query: normal(size, 2), Key: normal(size, 3),
-			Value: (*[strip]float32)(normal(strip, 4)), Out: new([strip]float32), Decay: 0.9, Rate: 0.4,
+	eachSet(t, func(t *testing.T, set Set) {
+		const size, strip = 64, graph.StripWidth
+		step := func(s Set) []float32 {
+			d := &DeltaStep{
+				From: normal(size*strip, 1), To: make([]float32, size*strip), Query: normal(size, 2), Key: normal(size, 3),
+				Value: (*[strip]float32)(normal(strip, 4)), Out: new([strip]float32), Decay: 0.9, Rate: 0.4,
+			}
+			s.Delta(d)
+			return slices.Concat(d.To, d.Out[:], d.From)
 		}
-		s.Delta(d)
-		return slices.Concat(d.To, d.Out[:], d.From)
-	}
-	near(t, "Delta", step(Best()), step(Plain()), 1e-6)
+		near(t, "Delta", step(set), step(Plain()), 1e-6)
+	})
 }
 
 func TestReadSeesEveryByte(t *testing.T) {
-	for _, set := range []Set{Best(), Plain()} {
+	for _, set := range Sets() {
 		w, data := set.NewWorkspace(), make([]byte, 2*ReadUnit)
 		for i := range data {
 			before := w.Read(data)

@@ -3,6 +3,7 @@ package main
 import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
 )
 
 func emitAttention() {
@@ -16,23 +17,39 @@ func emitExponentiate() {
 	function("exponentiate", "func(scores *float32, n int, floor float32) (top, sum float32)")
 	scores, largest := pointer("scores"), floatArgument("floor")
 	repeat(argument("n"), 16, func() {
-		VMAXPS(apply(VMAXPS, scores, scores.Offset(32)), largest, largest)
+		var next Op = scores
+		if target.lanes < 16 {
+			next = apply(VMAXPS, scores, scores.Offset(32))
+		}
+		VMAXPS(next, largest, largest)
 		advance(64, scores)
 	})
 	top, sum := unary(VBROADCASTSS, fold(VMAXPS, largest)), zero()
 	scores = pointer("scores")
-	repeat(argument("n"), 8, func() {
-		const notLess = 5
-		x, counts := apply(VSUBPS, scores, top), YMM()
-		VCMPPS(U8(notLess), splatFloat(-exponentLimit), x, counts)
-		weights := and(exponential(x), counts)
+	repeat(argument("n"), target.lanes, func() {
+		x := apply(VSUBPS, scores, top)
+		weights := unlessBelow(exponential(x), x, -exponentLimit)
 		VMOVUPS(weights, scores)
 		VADDPS(weights, sum, sum)
-		advance(32, scores)
+		advance(target.bytes(), scores)
 	})
 	Store(top.AsX(), Return("top"))
 	Store(fold(VADDPS, sum), Return("sum"))
 	finish()
+}
+
+// unlessBelow is zero in the lanes where x is below the limit.
+func unlessBelow(v, x VecVirtual, limit float32) VecVirtual {
+	const notLess = 5
+	out := vector()
+	if target != avx512 {
+		VCMPPS(U8(notLess), splatFloat(limit), x, out)
+		return and(v, out)
+	}
+	counts := K()
+	VCMPPS(U8(notLess), splatFloat(limit), x, counts)
+	VMOVUPS_Z(v, counts, out)
+	return out
 }
 
 // emitHadamard applies the unscaled Sylvester matrix to n values, a power of two from 16 on.

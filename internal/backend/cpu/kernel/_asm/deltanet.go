@@ -3,6 +3,7 @@ package main
 import (
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
 )
 
 // deltaTurn rows of a strip go through one turn of its loops.
@@ -18,17 +19,17 @@ func emitConvolve() {
 	function("convolve", "func(dst *float32, inputs **float32, weights *float32, taps, stride, offset, n int)")
 	dst, stride, offset := pointer("dst"), argument("stride"), argument("offset")
 	repeat(argument("n"), 32, func() {
-		inputs, weights, sums := pointer("inputs"), pointer("weights"), zeros(4)
+		inputs, weights, sums := pointer("inputs"), pointer("weights"), zeros(32/target.lanes)
 		repeat(argument("taps"), 1, func() {
 			input := Mem{Base: copyOf(inputs), Index: offset, Scale: 1}
 			for i, sum := range sums {
-				VFMADD231PS(weights.Idx(offset, 1).Offset(32*i), inRegister(input.Offset(32*i)), sum)
+				VFMADD231PS(weights.Idx(offset, 1).Offset(target.bytes()*i), inRegister(input.Offset(target.bytes()*i)), sum)
 			}
 			advance(8, inputs)
 			ADDQ(stride, weights.Base)
 		})
 		for i, sum := range sums {
-			VMOVUPS(timesSigmoid(sum, sum), dst.Offset(32*i))
+			VMOVUPS(timesSigmoid(sum, sum), dst.Offset(target.bytes()*i))
 		}
 		advance(128, dst, Mem{Base: offset})
 	})
@@ -38,21 +39,28 @@ func emitConvolve() {
 // emitDeltaStep takes one strip of a state through one token, and in each turn prefetches from ahead, which moves on by step.
 func emitDeltaStep() {
 	function("deltaStep", "func(dst, src, query, key, value, out *float32, size int, decay, rate float32, ahead uintptr, step int)")
+	width, size := 32/target.lanes, target.bytes()
+	// Neighbouring rows add to different sums, so that none waits for the last.
+	join := func(sums []VecVirtual) []VecVirtual {
+		for i := width; i < len(sums); i++ {
+			VADDPS(sums[i], sums[i%width], sums[i%width])
+		}
+		return sums[:width]
+	}
 	src, key, recalled := pointer("src"), pointer("key"), zeros(8)
 	repeat(argument("size"), deltaTurn, func() {
 		for row := range deltaTurn {
 			k := unary(VBROADCASTSS, key.Offset(4*row))
-			for i := range 4 {
-				VFMADD231PS(src.Offset(128*row+32*i), k, recalled[row%2*4+i])
+			for i := range width {
+				VFMADD231PS(src.Offset(128*row+size*i), k, recalled[(row*width+i)%len(recalled)])
 			}
 		}
 		advance(4*deltaTurn, key)
 		advance(128*deltaTurn, src)
 	})
-	decay, rate, value, deltas := floatArgument("decay"), floatArgument("rate"), pointer("value"), recalled[:4]
+	decay, rate, value, deltas := floatArgument("decay"), floatArgument("rate"), pointer("value"), join(recalled)
 	for i, delta := range deltas {
-		VADDPS(recalled[4+i], delta, delta)
-		VFNMADD213PS(value.Offset(32*i), decay, delta)
+		VFNMADD213PS(value.Offset(size*i), decay, delta)
 		VMULPS(rate, delta, delta)
 	}
 	dst, query, ahead, answers := pointer("dst"), pointer("query"), pointer("ahead"), zeros(4)
@@ -63,10 +71,10 @@ func emitDeltaStep() {
 			PREFETCHT1(ahead.Offset(128*row + 64))
 			k, q := unary(VBROADCASTSS, key.Offset(4*row)), unary(VBROADCASTSS, query.Offset(4*row))
 			for i, delta := range deltas {
-				cells := mul(decay, src.Offset(128*row+32*i))
+				cells := mul(decay, src.Offset(128*row+size*i))
 				VFMADD231PS(k, delta, cells)
-				VMOVUPS(cells, dst.Offset(128*row+32*i))
-				VFMADD231PS(q, cells, answers[i])
+				VMOVUPS(cells, dst.Offset(128*row+size*i))
+				VFMADD231PS(q, cells, answers[(row*width+i)%len(answers)])
 			}
 		}
 		advance(4*deltaTurn, key, query)
@@ -74,8 +82,8 @@ func emitDeltaStep() {
 		ADDQ(step, ahead.Base)
 	})
 	out := pointer("out")
-	for i, answer := range answers {
-		VMOVUPS(answer, out.Offset(32*i))
+	for i, answer := range join(answers) {
+		VMOVUPS(answer, out.Offset(size*i))
 	}
 	finish()
 }

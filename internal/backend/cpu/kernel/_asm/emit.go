@@ -17,7 +17,36 @@ const (
 	rowBytes, rowBlocks, rowFloats, rowOut          = 24, 0, 8, 16
 )
 
+// An isa is the instructions that a function uses.
+type isa struct {
+	suffix string
+	lanes  int
+	// dots says that one instruction multiplies and adds integers.
+	dots bool
+}
+
+// Code that unpacks weights stays at eight lanes, which have more ports.
+var avx2, vnni, avx512 = isa{"", 8, false}, isa{"VNNI", 8, true}, isa{"AVX512", 16, true}
+
+func (i isa) bytes() int { return 4 * i.lanes }
+
+// emit writes functions in these instructions.
+func (i isa) emit(functions ...func()) {
+	target = i
+	for _, write := range functions {
+		write()
+	}
+}
+
+func vector() VecVirtual {
+	if target == avx512 {
+		return ZMM()
+	}
+	return YMM()
+}
+
 var (
+	target    isa
 	constants = map[string]Mem{}
 	// pinned holds the constants that the current function keeps in registers.
 	pinned map[uint32]VecVirtual
@@ -25,7 +54,7 @@ var (
 )
 
 func function(name, signature string) {
-	TEXT(name, NOSPLIT, signature)
+	TEXT(name+target.suffix, NOSPLIT, signature)
 	Pragma("noescape")
 	pinned, labels = map[uint32]VecVirtual{}, 0
 }
@@ -40,7 +69,7 @@ func argument(name string) Register { return Load(Param(name), GP64()) }
 func pointer(name string) Mem { return Mem{Base: argument(name)} }
 
 func floatArgument(name string) VecVirtual {
-	v := YMM()
+	v := vector()
 	Load(Param(name), v.AsX())
 	VBROADCASTSS(v.AsX(), v)
 	return v
@@ -98,7 +127,7 @@ func splat(word uint32) Op {
 	if v, ok := pinned[word]; ok {
 		return v
 	}
-	return constant(slices.Repeat(binary.LittleEndian.AppendUint32(nil, word), 8))
+	return constant(slices.Repeat(binary.LittleEndian.AppendUint32(nil, word), target.lanes))
 }
 
 func splatByte(b byte) Op { return splat(uint32(b) * 0x01010101) }
@@ -111,6 +140,9 @@ func inRegister(x Op) VecVirtual {
 	if v, ok := x.(VecVirtual); ok {
 		return v
 	}
+	if target == avx512 {
+		return unary(VMOVUPS, x)
+	}
 	v := YMM()
 	VMOVDQU(x, v)
 	return v
@@ -118,13 +150,13 @@ func inRegister(x Op) VecVirtual {
 
 // apply gives x op y in a new register.
 func apply(instruction func(...Op), x, y Op) VecVirtual {
-	out := YMM()
+	out := vector()
 	instruction(y, inRegister(x), out)
 	return out
 }
 
 func unary(instruction func(...Op), x Op) VecVirtual {
-	out := YMM()
+	out := vector()
 	instruction(x, out)
 	return out
 }
@@ -142,13 +174,20 @@ func either(instruction func(...Op), x, y Op) VecVirtual {
 	return apply(instruction, x, y)
 }
 
-func and(x, y Op) VecVirtual { return either(plain(VPAND), x, y) }
-func or(x, y Op) VecVirtual  { return either(plain(VPOR), x, y) }
-func xor(x, y Op) VecVirtual { return either(plain(VPXOR), x, y) }
+func bitwise(short func(a, b, c Op), long func(...Op), x, y Op) VecVirtual {
+	if target == avx512 {
+		return either(long, x, y)
+	}
+	return either(plain(short), x, y)
+}
+
+func and(x, y Op) VecVirtual { return bitwise(VPAND, VPANDD, x, y) }
+func or(x, y Op) VecVirtual  { return bitwise(VPOR, VPORD, x, y) }
+func xor(x, y Op) VecVirtual { return bitwise(VPXOR, VPXORD, x, y) }
 func mul(x, y Op) VecVirtual { return either(VMULPS, x, y) }
 
 func zero() VecVirtual {
-	v := YMM()
+	v := vector()
 	VXORPS(v, v, v)
 	return v
 }
@@ -171,9 +210,21 @@ func shift(x Op, right int) Op {
 	return x
 }
 
+// eightLanes joins the halves of a longer vector.
+func eightLanes(instruction func(...Op), v VecVirtual) VecVirtual {
+	if target != avx512 {
+		return v
+	}
+	joined := YMM()
+	VEXTRACTF64X4(U8(1), v, joined)
+	instruction(v.AsY(), joined, joined)
+	return joined
+}
+
 // fold reduces a vector to its first float.
 func fold(instruction func(...Op), v VecVirtual) Register {
 	x, other := XMM(), XMM()
+	v = eightLanes(instruction, v)
 	VEXTRACTF128(U8(1), v, x)
 	instruction(v.AsX(), x, x)
 	VMOVHLPS(x, x, other)

@@ -35,11 +35,10 @@ func emitFloatProduct(name string, size, rows int, load func(Mem) VecVirtual) {
 		}
 		sums := zeros(4 * rows)
 		repeat(argument("cols"), 16, func() {
-			for half := range 2 {
-				PREFETCHT0(ahead.Offset(half * 32 * size))
-				if size == 4 {
-					PREFETCHT0(ahead.Offset(half*128 + 64))
-				}
+			for line := range size {
+				PREFETCHT0(ahead.Offset(64 * line))
+			}
+			for half := range 16 / target.lanes {
 				var activations []VecVirtual
 				for _, input := range inputs {
 					activations = append(activations, inRegister(input.Offset(32*half)))
@@ -57,6 +56,9 @@ func emitFloatProduct(name string, size, rows int, load func(Mem) VecVirtual) {
 		})
 		for row := range rows {
 			s, upper := sums[4*row:], XMM()
+			for i := range 4 {
+				s[i] = eightLanes(VADDPS, s[i])
+			}
 			VHADDPS(s[1], s[0], s[0])
 			VHADDPS(s[3], s[2], s[2])
 			VHADDPS(s[2], s[0], s[0])

@@ -1,4 +1,4 @@
-// Command _asm writes the AVX2 kernels of the package above it, their declarations and the table of formats.
+// Command _asm writes the vector kernels of the package above it, their declarations and the table of formats.
 package main
 
 import (
@@ -8,29 +8,9 @@ import (
 )
 
 func main() {
-	for _, f := range formats {
-		f.emitUnpack("unpack", false)
-		if f.packedRows > 0 {
-			f.emitUnpack("unpackPacked", true)
-		}
-		for rows := 1; rows <= f.packedRows; rows++ {
-			f.emitPacked(rows)
-		}
-		for rows := 1; rows <= f.directRows; rows++ {
-			f.emitDirect(rows)
-		}
-	}
-	for _, c := range classes {
-		for rows := 1; rows <= panelRows; rows++ {
-			c.emitPanelProduct(rows)
-		}
-	}
-	emitAddTile()
-	emitFloatProducts()
-	emitElementwise()
-	emitAttention()
-	emitDeltaNet()
-	emitSystem()
+	avx2.emit(emitUnpackers, emitDirectProducts, emitPanelProducts, emitAddTile, emitFloatProducts, emitElementwise, emitAttention, emitDeltaNet, emitSystem)
+	vnni.emit(emitDirectProducts)
+	avx512.emit(emitLongPanelProducts, emitFloatProducts, emitLongWordMixes, emitExponentiate, emitDeltaNet)
 	Generate()
 	if err := writeFormatTable("../formats_amd64.go"); err != nil {
 		log.Fatal(err)

@@ -10,8 +10,18 @@ import (
 	"thimble/internal/graph"
 )
 
-// The positions that go through one turn of each mixing loop, and the most queries of a call in words.
-const floatTurn, wordTurn, wordRows = 4, 8, 2
+const (
+	// The positions that go through one turn of each mixing loop.
+	floatTurn, wordTurn = 4, 8
+	// The most queries that are mixed together in words, in AVX2 and in AVX-512.
+	wordRows, longWordRows = 2, 8
+)
+
+func emitLongWordMixes() {
+	for rows := 1; rows <= longWordRows; rows++ {
+		emitWordMix(rows)
+	}
+}
 
 func emitMixing() {
 	emitWidenF16()
@@ -180,7 +190,19 @@ func emitPairing(name string, prepare func() (read func(data Mem) VecVirtual)) {
 }
 
 // columnOrder undoes that of a strip of pairs: the even columns of 0 to 7 and 16 to 23, the odd ones, and the same eight further on.
-func columnOrder(sums []VecVirtual) (ordered [4]VecVirtual) {
+func columnOrder(sums []VecVirtual) []VecVirtual {
+	ordered := make([]VecVirtual, len(sums))
+	if target == avx512 {
+		for half := range ordered {
+			places := make([]byte, 64)
+			for column := range 16 {
+				places[4*column] = byte(column/8*16 + column%2*8 + half*4 + column%8/2)
+			}
+			ordered[half] = inRegister(constant(places))
+			VPERMI2D(sums[1], sums[0], ordered[half])
+		}
+		return ordered
+	}
 	for i := range 2 {
 		low, high := apply(VPUNPCKLDQ, sums[2*i], sums[2*i+1]), apply(VPUNPCKHDQ, sums[2*i], sums[2*i+1])
 		ordered[i], ordered[i+2] = YMM(), YMM()
@@ -221,21 +243,20 @@ func codeReader(width int, thirdBit bool) func(data Mem) VecVirtual {
 // several sets of rows. A page's products fit 32 bits. It prefetches two lines from each of two places in a turn.
 func emitWordMix(rows int) {
 	function(variant("wordMix", rows),
-		"func(sums *float32, stride, sets int, units *float32, weights, shares *int16, strip *float32, positions int, first, second uintptr, step int)")
+		"func(sums *float32, stride, sets int, units *float32, weights, shares *int16, strip, scratch *float32, positions int, first, second uintptr, step int)")
 	const rowWords = 2 * graph.PageTokens
+	width, size := 32/target.lanes, target.bytes()
 	out, units, weights := pointer("sums"), pointer("units"), pointer("weights")
-	first, second, step, local := pointer("first"), pointer("second"), argument("step"), AllocLocal(rows*rowWords+32)
+	first, second, step := pointer("first"), pointer("second"), argument("step")
 	repeat(argument("sets"), 1, func() {
-		factors, shares := Mem{Base: GP64()}, pointer("shares")
-		LEAQ(local.Offset(31), factors.Base)
-		ANDQ(I8(-32), factors.Base)
-		for at := 0; at < rowWords; at += 32 {
+		factors, shares := pointer("scratch"), pointer("shares")
+		for at := 0; at < rowWords; at += size {
 			share := inRegister(shares.Offset(at))
 			for row := range rows {
-				VMOVDQU(apply(VPMULHRSW, share, weights.Offset(row*rowWords+at)), factors.Offset(row*rowWords+at))
+				VMOVUPS(apply(VPMULHRSW, share, weights.Offset(row*rowWords+at)), factors.Offset(row*rowWords+at))
 			}
 		}
-		sums, strip := zeros(4*rows), pointer("strip")
+		sums, strip := zeros(width*rows), pointer("strip")
 		repeat(argument("positions"), wordTurn, func() {
 			for _, ahead := range []Mem{first, second} {
 				PREFETCHT1(ahead)
@@ -247,10 +268,14 @@ func emitWordMix(rows int) {
 				for row := range rows {
 					pairs = append(pairs, unary(VPBROADCASTD, factors.Offset(row*rowWords+4*pair)))
 				}
-				for i := range 4 {
-					values := inRegister(strip.Offset(128*pair + 32*i))
+				for i := range width {
+					values := inRegister(strip.Offset(128*pair + size*i))
 					for row, factor := range pairs {
-						VPADDD(apply(VPMADDWD, values, factor), sums[4*row+i], sums[4*row+i])
+						if sum := sums[width*row+i]; target.dots {
+							VPDPWSSD(factor, values, sum)
+						} else {
+							VPADDD(apply(VPMADDWD, values, factor), sum, sum)
+						}
 					}
 				}
 			}
@@ -259,10 +284,10 @@ func emitWordMix(rows int) {
 		})
 		for row := range rows {
 			unit := unary(VBROADCASTSS, units.Offset(4*row))
-			for i, sum := range columnOrder(sums[4*row:]) {
+			for i, sum := range columnOrder(sums[width*row:][:width]) {
 				VCVTDQ2PS(sum, sum)
-				VFMADD213PS(out.Offset(32*i), unit, sum)
-				VMOVUPS(sum, out.Offset(32*i))
+				VFMADD213PS(out.Offset(size*i), unit, sum)
+				VMOVUPS(sum, out.Offset(size*i))
 			}
 			ADDQ(argument("stride"), out.Base)
 		}

@@ -6,23 +6,47 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-// The direct kernels and the panel kernels do the same arithmetic in the same order, so their results have the same bits.
+// The direct kernels and the panel kernels do the same arithmetic in the same order, so their results have the same bits,
+// in any instructions.
 
 const (
 	stageBytes = 4096
-	panelRows  = 4
-	// A panel holds 16 weight rows. For each 32 columns it has eight steps of values, then each group's scales and offsets.
-	panelStep, panelScales, panelGroup = 64, 8 * 64, 2 * 64
-
 	// prefetchAhead bytes of each stream are on their way. More would only queue for the core's few miss buffers.
 	prefetchAhead = 384
 	ones          = 0x00010001
 )
 
-func (c *class) panelBytes() int { return panelScales + 32/c.group*panelGroup }
+func emitDirectProducts() {
+	for _, f := range formats {
+		for rows := 1; rows <= f.packedRows; rows++ {
+			f.emitPacked(rows)
+		}
+		for rows := 1; rows <= f.directRows; rows++ {
+			f.emitDirect(rows)
+		}
+	}
+}
+
+// inWords says that a group's sums have 16 bits.
+func (c *class) inWords() bool { return c.narrow && !target.dots }
 
 // accumulate adds four products in each lane to sum, which is nil at the start of a group.
-func (c *class) accumulate(sum, values, activations VecVirtual) VecVirtual {
+// Activations in memory are the same four for all lanes.
+func (c *class) accumulate(sum, values VecVirtual, activations Op) VecVirtual {
+	if target.dots {
+		if sum == nil {
+			sum = zero()
+		}
+		if IsMem(activations) {
+			VPDPBUSD_BCST(activations, values, sum)
+		} else {
+			VPDPBUSD(activations, values, sum)
+		}
+		return sum
+	}
+	if IsMem(activations) {
+		activations = unary(VPBROADCASTD, activations)
+	}
 	products := apply(VPMADDUBSW, values, activations)
 	if !c.narrow {
 		VPMADDWD(splat(ones), products, products)
@@ -48,7 +72,7 @@ func (c *class) activationSum(block Mem, part int) VecVirtual {
 
 // settle adds a group's (sum·scale + offset·activationSum)·activationScale to total, a register or memory.
 func (c *class) settle(total Op, sum VecVirtual, scale, offset Op, activationSum, activationScale VecVirtual) {
-	if c.narrow {
+	if c.inWords() {
 		VPMADDWD(splat(ones), sum, sum)
 	}
 	VCVTDQ2PS(sum, sum)
@@ -80,7 +104,7 @@ func (s *directSink) put(values Op) {
 	s.column += 4
 	if !s.paired {
 		for row, input := range s.inputs {
-			s.sums[row] = s.accumulate(s.sums[row], v, unary(VPBROADCASTD, input.Offset(at)))
+			s.sums[row] = s.accumulate(s.sums[row], v, input.Offset(at))
 		}
 		return
 	}
@@ -94,7 +118,7 @@ func (s *directSink) put(values Op) {
 // joinPairs transposes the pairs' sums as it adds them up.
 func (s *directSink) joinPairs() VecVirtual {
 	add := VPADDD
-	if s.narrow {
+	if s.inWords() {
 		add = VPADDW
 	}
 	join := func(low, high func(...Op), x, y VecVirtual) VecVirtual {
@@ -165,7 +189,7 @@ func (t *tile) multiply(rows int, total func(row int) Mem) {
 func (f *format) emitDirect(rows int) {
 	function(variant(f.symbol("direct"), rows), "func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)")
 	t, totals := newTile(f, false), pointer("totals")
-	if t.paired = f.pairs && rows == 1; rows < 4 {
+	if t.paired = f.pairs && rows == 1; rows < 4 && !target.dots {
 		pin(ones)
 	}
 	repeat(argument("tiles"), 1, func() {
@@ -179,7 +203,9 @@ func (f *format) emitDirect(rows int) {
 func (f *format) emitPacked(rows int) {
 	function(variant(f.symbol("packed"), rows), "func(weights, scales *byte, stride, blocks, tiles int, rows *byte, outOffset int, stage *byte)")
 	t, outOffset := newTile(f, true), argument("outOffset")
-	pin(ones)
+	if !target.dots {
+		pin(ones)
+	}
 	repeat(argument("tiles"), 1, func() {
 		t.multiply(rows, func(row int) Mem {
 			return Mem{Base: copyOf(pointer("rows").Offset(row*rowBytes + rowOut)), Index: outOffset, Scale: 1}
@@ -187,124 +213,4 @@ func (f *format) emitPacked(rows int) {
 		ADDQ(U8(32), outOffset)
 	})
 	finish()
-}
-
-// panelSink stores values as one half of a panel.
-type panelSink struct {
-	*class
-	panel  Mem
-	column int
-}
-
-func (s *panelSink) put(values Op) {
-	VMOVDQU(inRegister(values), s.panel.Offset(s.column/32*s.panelBytes()+s.column%32/4*panelStep))
-	s.column += 4
-}
-
-func (s *panelSink) closeGroup(scale, offset Op) {
-	start := s.column - s.group
-	place := s.panel.Offset(start/32*s.panelBytes() + panelScales + start%32/16*panelGroup)
-	VMOVUPS(scale, place)
-	VMOVUPS(offset, place.Offset(panelStep))
-}
-
-func (f *format) emitUnpack(stem string, packed bool) {
-	function(f.symbol(stem), "func(weights, scales *byte, stride, blocks int, panel, stage *byte)")
-	t, panel := newTile(f, packed), pointer("panel")
-	t.shifters = map[int]VecVirtual{}
-	repeat(argument("blocks"), 1, func() {
-		t.block(&panelSink{class: f.class, panel: panel})
-		advance(f.BlockValues()/32*f.panelBytes(), panel)
-	})
-	finish()
-}
-
-// emitPanelProduct adds a panel's product with each of several sets of rows to their outputs, after zeroing those
-// if fresh is set. For each block it prefetches four lines that lie gap apart, from ahead, which moves on by step.
-func (c *class) emitPanelProduct(rows int) {
-	function(variant("panel"+c.name, rows),
-		"func(panel *byte, blocks int, rows *byte, sets, inOffset, outOffset, fresh int, ahead uintptr, gap, step int)")
-	pin(ones)
-	list, ahead, gap, gap3 := pointer("rows"), pointer("ahead"), argument("gap"), GP64()
-	LEAQ(Mem{Base: gap, Index: gap, Scale: 2}, gap3)
-	sets, step := AllocLocal(8), AllocLocal(8)
-	MOVQ(argument("step"), step)
-	MOVQ(argument("sets"), sets)
-	repeat(sets, 1, func() {
-		field := func(offset int, by string) (pointers []Mem) {
-			for row := range rows {
-				p := argument(by)
-				ADDQ(list.Offset(row*rowBytes+offset), p)
-				pointers = append(pointers, Mem{Base: p})
-			}
-			return pointers
-		}
-		inputs, outputs := field(rowBlocks, "inOffset"), field(rowOut, "outOffset")
-		zeroIfFresh(outputs)
-		panel := pointer("panel")
-		repeat(argument("blocks"), 1, func() {
-			for _, line := range []Mem{ahead, ahead.Idx(gap, 1), ahead.Idx(gap, 2), ahead.Idx(gap3, 1)} {
-				PREFETCHT1(line)
-			}
-			ADDQ(step, ahead.Base)
-			for part := range 32 / c.group {
-				c.panelGroup(panel, part, inputs, outputs)
-			}
-			advance(c.panelBytes(), panel)
-			advance(blockBytes, inputs...)
-		})
-		advance(rows*rowBytes, list)
-	})
-	finish()
-}
-
-// emitAddTile adds one tile of each row's results to the same place of its sum, and prefetches one further on.
-func emitAddTile() {
-	function("addTile", "func(sums **float32, rows *byte, n, outOffset int)")
-	sums, list, offset := pointer("sums"), pointer("rows"), argument("outOffset")
-	repeat(argument("n"), 1, func() {
-		sum, out := Mem{Base: copyOf(sums)}.Idx(offset, 1), Mem{Base: copyOf(list.Offset(rowOut))}.Idx(offset, 1)
-		for half := range 2 {
-			VMOVUPS(apply(VADDPS, sum.Offset(32*half), out.Offset(32*half)), sum.Offset(32*half))
-		}
-		PREFETCHT1(sum.Offset(128))
-		advance(8, sums)
-		advance(rowBytes, list)
-	})
-	finish()
-}
-
-func zeroIfFresh(outputs []Mem) {
-	CMPQ(argument("fresh"), U8(0))
-	JE(LabelRef("accumulate"))
-	nothing := zero()
-	for _, out := range outputs {
-		VMOVUPS(nothing, out)
-		VMOVUPS(nothing, out.Offset(32))
-	}
-	Label("accumulate")
-	for _, out := range outputs {
-		PREFETCHT1(out.Offset(64))
-	}
-}
-
-func (c *class) panelGroup(panel Mem, part int, inputs, outputs []Mem) {
-	sums := make([][2]VecVirtual, len(inputs))
-	for step := part * c.group / 4; step < (part+1)*c.group/4; step++ {
-		values := [2]VecVirtual{inRegister(panel.Offset(step * panelStep)), inRegister(panel.Offset(step*panelStep + 32))}
-		for row, input := range inputs {
-			activations := unary(VPBROADCASTD, input.Offset(4*step))
-			for half := range values {
-				sums[row][half] = c.accumulate(sums[row][half], values[half], activations)
-			}
-		}
-	}
-	place := panel.Offset(panelScales + part*panelGroup)
-	scales := [2]VecVirtual{inRegister(place), inRegister(place.Offset(32))}
-	for row, input := range inputs {
-		sum, scale := c.activationSum(input, part), unary(VBROADCASTSS, input.Offset(blockScale))
-		for half := range scales {
-			c.settle(outputs[row].Offset(32*half), sums[row][half], scales[half], place.Offset(panelStep+32*half), sum, scale)
-		}
-	}
 }
