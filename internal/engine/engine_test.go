@@ -91,14 +91,19 @@ func TestStepsWithAFixedCostDoNotShrink(t *testing.T) {
 	}
 }
 
-func TestAStalledStepIsUnhealthyAndDoesNotBlockClose(t *testing.T) {
-	f := newFake(1, 8, true, false)
-	stepping, open := f.gate()
-	defer open()
-	e := f.start(t, Options{StallAfter: time.Nanosecond})
-	submit(t.Context(), t, e, request(text(5, 1), 1))
-	if <-stepping; !errors.Is(e.Close(), ErrStalled) || !errors.Is(e.Health(), ErrStalled) {
-		t.Fatalf("the health is %v", e.Health())
+func TestAStalledDeviceIsUnhealthyAndDoesNotBlockClose(t *testing.T) {
+	for _, seating := range []bool{false, true} {
+		f := newFake(1, 8, true, false)
+		stuck, open := f.gate()
+		defer open()
+		if seating {
+			f.beforeSeating = func() { _ = f.before(nil) }
+		}
+		e := f.start(t, Options{StallAfter: time.Nanosecond})
+		submit(t.Context(), t, e, request(text(5, 1), 1))
+		if <-stuck; !errors.Is(e.Close(), ErrStalled) || !errors.Is(e.Health(), ErrStalled) {
+			t.Fatalf("seating %v: the health is %v", seating, e.Health())
+		}
 	}
 }
 

@@ -34,6 +34,8 @@ type fake struct {
 	wholeRows bool
 	// before is called at the start of each trunk step.
 	before func(*graph.Step) error
+	// beforeSeating is called when a slot's state is set.
+	beforeSeating func()
 
 	pages                [][]byte
 	states               []uint32
@@ -191,6 +193,9 @@ func (f *fake) ReadState(slot int, dst []byte) error {
 }
 
 func (f *fake) WriteState(slot int, src []byte) error {
+	if f.beforeSeating != nil {
+		f.beforeSeating()
+	}
 	f.states[slot], f.logs[slot] = binary.LittleEndian.Uint32(slices.Concat(src, make([]byte, 4))), nil
 	return nil
 }

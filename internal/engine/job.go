@@ -42,6 +42,8 @@ type job struct {
 
 	// Its place in the current step.
 	firstRow, rows, firstOutput int
+	// headOutput is its place in the last pass of the draft head.
+	headOutput int
 }
 
 func (j *job) start(e *Engine, task int, odds draft.Odds) {

@@ -46,16 +46,18 @@ func (l *loop) run() {
 	defer close(l.done)
 	defer l.tree.Close()
 	for l.collect() && l.ok(nil) {
+		l.startWatch() // seating and vacating wait for the devices too
 		l.dropCancelled()
 		l.doChores()
 		l.admit()
 		if l.publishLoad(); len(l.running) == 0 {
+			l.stopWatch(0)
 			l.idle()
 			continue
 		}
-		l.setStepping(true)
+		began := time.Now()
 		l.advance()
-		l.setStepping(false)
+		l.stopWatch(time.Since(began))
 	}
 	l.shutDown()
 }

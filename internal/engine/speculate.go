@@ -55,7 +55,7 @@ func (l *loop) guess(plan *draft.Plan, depth int) {
 			addSeq(&l.side, j, first, 1, j.tokens[first:], nil)
 			l.forget(j, l.behind(j))
 		} else {
-			l.feedHead(l.runner.DraftHidden(j.firstOutput))
+			l.feedHead(l.runner.DraftHidden(j.headOutput))
 			addSeq(&l.side, j, j.computed+depth, 1, j.chain.Tokens[depth-1:], nil)
 		}
 	}
@@ -69,7 +69,7 @@ func (l *loop) guess(plan *draft.Plan, depth int) {
 	plan.SpendHead()
 	for output, j := range l.following {
 		logits := l.runner.DraftLogits(output)
-		j.firstOutput = output
+		j.headOutput = output
 		token, confidence := sample.Best(logits)
 		plan.OfferGuess(&j.chain, token, confidence)
 	}

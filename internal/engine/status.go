@@ -27,7 +27,7 @@ const leastStall, stallFactor = 5 * time.Minute, 10
 
 // watch times the loop's steps.
 type watch struct {
-	began   time.Time // zero between steps
+	began   time.Time // zero while the loop is idle
 	longest time.Duration
 }
 
@@ -61,15 +61,18 @@ func (e *Engine) stalled() error {
 	return nil
 }
 
-func (e *Engine) setStepping(stepping bool) {
+func (e *Engine) startWatch() {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	if stepping {
-		e.watch.began = time.Now()
-	} else {
-		e.countStep(time.Since(e.watch.began))
-		e.watch = watch{longest: max(e.watch.longest, time.Since(e.watch.began))}
-	}
+	e.watch.began = time.Now()
+}
+
+// stopWatch is told how much of the time went to computing.
+func (e *Engine) stopWatch(computing time.Duration) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.countStep(computing)
+	e.watch = watch{longest: max(e.watch.longest, time.Since(e.watch.began))}
 }
 
 func (e *Engine) publish(j *job, busy bool) {

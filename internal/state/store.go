@@ -130,8 +130,8 @@ func (s *Store) path(r Record) string {
 // Size is that of a file of the kind.
 func (s *Store) Size(kind Kind) int64 { return int64(HeaderBytes + s.layout.PayloadBytes(kind)) }
 
-// Excess deletes unusable files until the bytes fit, and returns how many more must go.
-func (s *Store) Excess(bytes int64) int64 {
+// Reclaim deletes unusable files until the bytes fit, and returns how many more must go.
+func (s *Store) Reclaim(bytes int64) int64 {
 	for ; s.used+bytes > s.limit && len(s.unusable) > 0; s.unusable = s.unusable[1:] {
 		os.Remove(filepath.Join(s.folder, s.unusable[0].Name()))
 		s.used -= s.unusable[0].Size()

@@ -42,6 +42,10 @@ func (d *Device) Compile(segment backend.Segment, memory backend.Memory) (backen
 }
 
 func (c *compiler) lower(n graph.Node) {
+	if forCardsOnly(n.Op) {
+		c.err = fmt.Errorf("the CPU has no kernel for a part of a %T that devices share", n.Op)
+		return
+	}
 	switch op := n.Op.(type) {
 	case *graph.Linear:
 		c.linear(op.Weight, n.In[0], n.Out)
@@ -72,6 +76,16 @@ func (c *compiler) lower(n graph.Node) {
 			c.err = fmt.Errorf("the CPU has no kernel for %T", n.Op)
 		}
 	}
+}
+
+func forCardsOnly(operation graph.Op) bool {
+	switch op := operation.(type) {
+	case *graph.Experts:
+		return op.Accumulate
+	case *graph.Attend:
+		return op.Partial
+	}
+	return false
 }
 
 func (c *compiler) maxRows(domain graph.Domain) int {

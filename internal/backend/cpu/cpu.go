@@ -19,8 +19,6 @@ const spareThreads = 2
 type Options struct {
 	// Threads serve decode steps and BatchThreads prompts. One that is not positive takes the default.
 	Threads, BatchThreads int
-	// Plain uses no vector instructions.
-	Plain bool
 	// Moved, if not nil, hears of weights that the device will not read again, and at the end of each of its own copy.
 	Moved func(from, to []byte)
 }
@@ -37,13 +35,12 @@ type Device struct {
 }
 
 // New starts the workers.
-func New(options Options) *Device {
+func New(options Options) *Device { return newDevice(options, kernel.Best()) }
+
+func newDevice(options Options, kernels kernel.Set) *Device {
 	d := &Device{
-		kernels: kernel.Best(), moved: options.Moved,
+		kernels: kernels, moved: options.Moved,
 		formats: map[quant.Type]*kernel.Format{}, matrices: map[*graph.Weight]*kernel.Matrix{}, scratch: map[scratchKey][]byte{},
-	}
-	if options.Plain {
-		d.kernels = kernel.Plain()
 	}
 	d.threads = UsableThreads(options.Threads)
 	d.batchThreads = d.threads

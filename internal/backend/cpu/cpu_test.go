@@ -9,35 +9,39 @@ import (
 	"thimble/internal/backend"
 	"thimble/internal/backend/backendtest"
 	"thimble/internal/backend/cpu/kernel"
+	"thimble/internal/graph"
 	"thimble/internal/model"
 	"thimble/internal/quant"
 	"thimble/internal/testmodel"
 )
 
 // withThreads ignores how many processors there are.
-func withThreads(threads int, plain bool) *Device {
+func withThreads(threads int, set kernel.Set) *Device {
 	defer func(actual int) { processors = actual }(processors)
 	processors = threads
-	return New(Options{Threads: threads, Plain: plain})
+	return newDevice(Options{Threads: threads}, set)
 }
 
 func TestConformance(t *testing.T) {
 	if testing.Short() {
 		t.Skip("the reference is slow under the race detector")
 	}
-	t.Run("best", func(t *testing.T) { backendtest.Conform(t, func() backend.Device { return New(Options{}) }) })
-	t.Run("plain", func(t *testing.T) { backendtest.Conform(t, func() backend.Device { return New(Options{Plain: true}) }) })
+	for _, set := range kernel.Sets() {
+		t.Run(set.String(), func(t *testing.T) { backendtest.Conform(t, func() backend.Device { return newDevice(Options{}, set) }) })
+	}
 }
 
 func TestRowsIgnoreTheirNeighboursAndTheThreadCount(t *testing.T) {
 	mixed, floats := testmodel.Tiny("qwen35moe"), backendtest.Floats("qwen2")
 	mixed.Used, floats.Layers = 3, 2
-	backendtest.Invariant(t, mixed, model.Options{KeyType: quant.Q8_0, ValueType: quant.Turbo3, Draft: true}, withThreads(1, false), withThreads(3, false))
-	backendtest.Invariant(t, backendtest.Windowed("gemma2", 150), model.Options{KeyType: quant.Q8_0}, withThreads(1, false), withThreads(3, false))
+	backendtest.Invariant(t, mixed, model.Options{KeyType: quant.Q8_0, ValueType: quant.Turbo3, Draft: true}, withThreads(1, kernel.Best()), withThreads(3, kernel.Best()))
+	backendtest.Invariant(t, backendtest.Windowed("gemma2", 150), model.Options{KeyType: quant.Q8_0}, withThreads(1, kernel.Best()), withThreads(3, kernel.Best()))
 	if !testing.Short() {
-		backendtest.Invariant(t, testmodel.Tiny("gemma4"), model.Options{}, withThreads(2, false))
-		backendtest.Invariant(t, floats, model.Options{}, withThreads(2, false), withThreads(1, false))
-		backendtest.Invariant(t, mixed, model.Options{ValueType: quant.Q4_0}, withThreads(2, true))
+		backendtest.Invariant(t, testmodel.Tiny("gemma4"), model.Options{}, withThreads(2, kernel.Best()))
+		backendtest.Invariant(t, floats, model.Options{}, withThreads(2, kernel.Best()), withThreads(1, kernel.Best()))
+		for _, set := range kernel.Sets() {
+			backendtest.Invariant(t, mixed, model.Options{ValueType: quant.Q4_0}, withThreads(2, set))
+		}
 	}
 }
 
@@ -45,8 +49,8 @@ func TestAttentionInSeveralWaves(t *testing.T) {
 	shape := backendtest.Floats("qwen3")
 	shape.Layers, shape.Width, shape.FFN, shape.Heads, shape.Head = 1, 32, 32, 16, 256
 	path, tokens := testmodel.Write(t, shape), backendtest.Tokens(1500, 1)
-	shared := backendtest.NewRig(t, path, model.Options{}, nil, withThreads(3, false)).Read(0, tokens, 100, 100)
-	whole := backendtest.NewRig(t, path, model.Options{}, nil, withThreads(1, false)).Read(0, tokens, 100, 100)
+	shared := backendtest.NewRig(t, path, model.Options{}, nil, withThreads(3, kernel.Best())).Read(0, tokens, 100, 100)
+	whole := backendtest.NewRig(t, path, model.Options{}, nil, withThreads(1, kernel.Best())).Read(0, tokens, 100, 100)
 	if !reflect.DeepEqual(shared, whole) {
 		t.Fatal("tiles that threads share give other logits")
 	}
@@ -54,11 +58,21 @@ func TestAttentionInSeveralWaves(t *testing.T) {
 
 func TestWarmStepsAllocateNothing(t *testing.T) {
 	options := model.Options{KeyType: quant.Q8_0, ValueType: quant.Turbo2, Draft: true}
-	r := backendtest.NewRig(t, testmodel.Write(t, testmodel.Tiny("qwen35moe")), options, nil, withThreads(2, false))
+	r := backendtest.NewRig(t, testmodel.Write(t, testmodel.Tiny("qwen35moe")), options, nil, withThreads(2, kernel.Best()))
 	r.Read(0, backendtest.Tokens(600, 1), backendtest.Rows, 1)
 	step := r.Step(backendtest.Part{Pos: 600, Tokens: backendtest.Tokens(3, 2), Outputs: 3, Drafts: 2})
 	if allocations := testing.AllocsPerRun(50, func() { r.Check(r.Trunk(step)); r.Check(r.Draft(step)) }); allocations > 0 {
 		t.Fatalf("a step allocates %g times", allocations)
+	}
+}
+
+func TestPartsThatOnlyCardsComputeAreRefused(t *testing.T) {
+	d := New(Options{})
+	defer d.Close()
+	for _, op := range []graph.Op{&graph.Experts{Accumulate: true}, &graph.Attend{Partial: true}} {
+		if _, err := d.Compile(backend.Segment{Nodes: []graph.Node{{Op: op}}}, nil); err == nil {
+			t.Errorf("%+v compiled", op)
+		}
 	}
 }
 

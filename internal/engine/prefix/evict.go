@@ -11,42 +11,51 @@ import (
 // heldCheckpoints of each slot outlive any budget: the end of its last prompt and that of the reply.
 const heldCheckpoints = 2
 
+// mostMoved pages leave a full pool for one survey of the tree. RAM is over its budget by as many until that ends.
+const mostMoved = 32
+
 func (t *Tree) freePage(page int32) {
 	t.check(t.pool.DiscardPage(page))
 	t.free = append(t.free, page)
 }
 
-// takePage needs Room. If no page is free, it moves the stalest to RAM.
-func (t *Tree) takePage() int32 {
-	if last := len(t.free) - 1; last >= 0 {
-		page := t.free[last]
-		t.free = t.free[:last]
-		return page
+// takePage needs Room for all the pages that the caller still wants, of which it gives one.
+func (t *Tree) takePage(wanted int) int32 {
+	if len(t.free) == 0 {
+		t.moveStalestToRAM(min(wanted, mostMoved))
 	}
-	var victim *node
-	t.root.walk(func(n *node) {
-		if n.page != noPage && n.pins == 0 && (victim == nil || byStaleness(n, victim) < 0) {
-			victim = n
-		}
-	})
-	if !t.check(errorUnless(victim != nil)) {
+	last := len(t.free) - 1
+	if !t.check(errorUnless(last >= 0)) {
 		return 0
 	}
-	page := victim.page
-	var err error
-	if victim.ram, err = offheap.Reserve(t.PageBytes); t.check(err) {
-		t.check(t.pool.ReadPage(page, victim.ram))
-	}
-	victim.page = noPage
-	t.trim()
+	page := t.free[last]
+	t.free = t.free[:last]
 	return page
+}
+
+func (t *Tree) moveStalestToRAM(count int) {
+	var victims []*node
+	t.root.walk(func(n *node) {
+		if n.page != noPage && n.pins == 0 {
+			victims = append(victims, n)
+		}
+	})
+	slices.SortStableFunc(victims, byStaleness)
+	for _, n := range victims[:min(count, len(victims))] {
+		var err error
+		if n.ram, err = offheap.Reserve(t.PageBytes); t.check(err) {
+			t.check(t.pool.ReadPage(n.page, n.ram))
+		}
+		t.free, n.page = append(t.free, n.page), noPage
+	}
+	t.trim()
 }
 
 // byStaleness puts a conversation's last pages before its first, without which they are of no use.
 func byStaleness(a, b *node) int { return cmp.Or(a.lastUsed-b.lastUsed, b.start-a.start) }
 
-func (t *Tree) bringToPool(n *node) bool {
-	page := t.takePage()
+func (t *Tree) bringToPool(n *node, wanted int) bool {
+	page := t.takePage(wanted)
 	data := t.read(n)
 	if data == nil || !t.check(t.pool.WritePage(page, data)) {
 		t.freePage(page)
@@ -227,7 +236,7 @@ func (t *Tree) leadsAnywhere(n *node) bool {
 // makeRoomOnDisk reports whether a record now fits. It spares whatever is newer than the node that the record
 // belongs to, and the pages up to that node. A page also spares the checkpoint that makes those useful.
 func (t *Tree) makeRoomOnDisk(kind state.Kind, owner *node) bool {
-	if t.store.Excess(t.store.Size(kind)) <= 0 {
+	if t.store.Reclaim(t.store.Size(kind)) <= 0 {
 		return true
 	}
 	spared := map[*node]bool{}
@@ -251,7 +260,7 @@ func (t *Tree) freeDisk(bytes int64, pageMayGo func(*node) bool, checkpointMayGo
 		checkpoint: func(c *checkpoint) bool { return c.onDisk && checkpointMayGo(c) },
 		anchors:    func(c *checkpoint) bool { return c.onDisk || !c.offered },
 	}
-	for t.store.Excess(bytes) > 0 {
+	for t.store.Reclaim(bytes) > 0 {
 		switch pages, c := t.victims(in); {
 		case c != nil && c.ram == nil:
 			t.removeCheckpoint(c)

@@ -55,14 +55,20 @@ func (t *Tree) load(l *Lease, m match, prompt []int32, resume func([]byte) error
 			return false
 		}
 	}
+	missing := 0
 	for _, n := range m.shared() {
-		t.pin(l, n)
+		if t.pin(l, n); n.page == noPage {
+			missing++
+		}
 	}
 	for i, n := range l.nodes {
-		if n.page == noPage && !t.bringToPool(n) {
-			t.unpinFrom(l, i)
-			t.remove(n)
-			return false
+		if n.page == noPage {
+			if !t.bringToPool(n, missing) {
+				t.unpinFrom(l, i)
+				t.remove(n)
+				return false
+			}
+			missing--
 		}
 		l.Pages = append(l.Pages, n.page)
 	}
@@ -129,8 +135,8 @@ func (t *Tree) Reserve(l *Lease, positions int) bool {
 	if missing > t.Room() {
 		return false
 	}
-	for range missing {
-		l.Pages = append(l.Pages, t.takePage())
+	for ; missing > 0; missing-- {
+		l.Pages = append(l.Pages, t.takePage(missing))
 		t.pinned++
 	}
 	return true

@@ -102,7 +102,7 @@ func (t *Tree) holdInPool(tip *node) {
 	}
 	for _, n := range l.nodes {
 		if n.page == noPage {
-			t.bringToPool(n)
+			t.bringToPool(n, 1)
 		}
 	}
 	t.unpinFrom(l, 0)
