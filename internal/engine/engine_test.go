@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -160,6 +161,47 @@ func TestDraftsPayOrStop(t *testing.T) {
 		_, result := f.ask(t, f.start(t, Options{Drafts: c.drafts}), r)
 		speedUp := count * 1000 / float64(f.clock.Load())
 		if t.Logf("%+v: %.3f times the speed, with %d of %d drafts accepted", c, speedUp, result.DraftsAccepted, result.Drafted); speedUp < c.least {
+			t.Fail()
+		}
+	}
+}
+
+func TestDraftLengthsNearTheBestFixedOneUnderNoise(t *testing.T) {
+	if testing.Short() {
+		t.Skip("many long replies are slow under the race detector")
+	}
+	for name, cost := range map[string]func(rows float64) float64{
+		"card":    func(rows float64) float64 { return 0.96 + 0.04*rows },
+		"experts": func(rows float64) float64 { return math.Pow(rows, 0.6) },
+		"cliff":   func(rows float64) float64 { return 0.7 + 0.3*rows + 0.6*min(1, math.Floor(rows/5)) },
+		"dense":   func(rows float64) float64 { return 0.2 + 0.8*rows },
+	} {
+		elapsed := func(drafts DraftOptions) (total float64) {
+			for seed := range uint64(4) {
+				f, random, speed := newFake(1, 20, true, true), rand.New(rand.NewPCG(seed, 1)), 1.0
+				// The clock that the engine reads is noisy; the one that judges it is not.
+				f.right, f.stepTime = 94, func(rows int) float64 {
+					speed = min(max(speed*math.Exp(0.03*random.NormFloat64()), 0.8), 1.25)
+					noisy := 1000 * cost(float64(rows)) * speed * math.Exp(0.1*random.NormFloat64())
+					if random.IntN(30) == 0 {
+						noisy *= 3
+					}
+					total += 1000*cost(float64(rows)) - math.Trunc(noisy)
+					return noisy
+				}
+				r := request(text(1, uint32(seed)), 1500)
+				r.NoCache = true
+				f.ask(t, f.start(t, Options{Drafts: drafts}), r)
+				total += float64(f.clock.Load())
+			}
+			return total
+		}
+		best := elapsed(DraftOptions{NGram: true, Max: 1})
+		for _, length := range []int{1, 2, 3, 4, 6, 8, 12} {
+			best = min(best, elapsed(DraftOptions{MTP: true, Min: length, Max: length}))
+		}
+		share := best / elapsed(DraftOptions{MTP: true})
+		if t.Logf("%s: %.3f of the best fixed length's speed", name, share); share < 0.95 {
 			t.Fail()
 		}
 	}

@@ -32,6 +32,8 @@ type fake struct {
 	period int
 	// wholeRows ignores a step's Candidates.
 	wholeRows bool
+	// stepTime is in microseconds.
+	stepTime func(rows int) float64
 	// before is called at the start of each trunk step.
 	before func(*graph.Step) error
 	// beforeSeating is called when a slot's state is set.
@@ -47,6 +49,7 @@ type fake struct {
 
 func newFake(slots, pages int, recurrent, head bool) *fake {
 	f := &fake{recurrent: recurrent, right: 80, states: make([]uint32, slots), logs: make([][]int32, slots)}
+	f.stepTime = func(rows int) float64 { return 750 + 250*float64(rows) }
 	f.limits = run.Limits{Rows: 64, Outputs: 64, Slots: slots, Pages: pages, Vocabulary: fakeVocabulary, Width: 1, Draft: head}
 	for range pages {
 		f.pages = append(f.pages, make([]byte, fakePageBytes))
@@ -109,7 +112,7 @@ func (f *fake) Trunk(step *graph.Step) error {
 		}
 	}
 	f.rows.Add(int64(len(step.Tokens)))
-	f.clock.Add(int64(750 + 250*len(step.Tokens)))
+	f.clock.Add(int64(f.stepTime(len(step.Tokens))))
 	f.hidden, f.logits = nil, nil
 	for _, seq := range step.Seqs {
 		state := &f.states[seq.Slot]

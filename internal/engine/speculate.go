@@ -16,9 +16,12 @@ const guessEvery, stretchEvery = 24, 101
 func (l *loop) speculate() {
 	l.steps++
 	d, plan := l.options.Drafts, draft.NewPlan(l.costs, len(l.decoders))
+	trial, trying := l.costs.Untried(len(l.decoders))
 	for _, j := range l.decoders {
 		least, most := d.Min, min(d.Max, j.MaxTokens-j.result.GeneratedTokens-1)
-		if l.steps%stretchEvery == 0 {
+		if trying && trial >= least {
+			most = min(most, trial)
+		} else if l.steps%stretchEvery == 0 {
 			least = max(least, len(j.chain.Tokens)+1)
 		}
 		if !l.tree.Reserve(j.lease, len(j.tokens)+most) {

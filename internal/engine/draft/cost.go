@@ -3,81 +3,154 @@ package draft
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
+// Until they are measured, a further row and a pass of the head are taken to cost these shares of a step.
+const firstRowCost, firstHeadCost = 0.2, 0.1
+
+// These are standard deviations of the logarithm of a time.
 const (
-	// Until they are measured, a further row and a pass of the head are taken to cost these shares of a step.
-	// They are low, so that longer drafts get tried.
-	firstRowCost, firstHeadCost = 0.15, 0.1
-	// An outlier, such as a step that lost its core, moves an estimate no more than this factor would.
-	largestSurprise = 1.3
+	stepNoise = 0.08
+	// The machine's speed wanders by levelDrift a step, and by levelJump while other work runs.
+	levelDrift, levelJump = 0.03, 0.3
+	// A ratio of two costs that is less sure than this is worth a step to measure.
+	doubtful = 0.07
 )
 
-// Costs learns how long steps take. Machines and contexts change speed, so it learns the ratios between row counts
-// from neighbouring steps, and their common level from all steps.
-type Costs struct {
-	extra []float64 // by rows: what that row adds, where one row costs 1
-	pairs []int     // by rows: how often extra was corrected
-	level float64   // seconds for one row
-	head  float64
+const (
+	// memorySteps is about how long the ratios take to be forgotten, because they change with the context's length.
+	memorySteps = 20_000
+	// An outlier, such as a step that lost its core, counts as this many deviations.
+	largestSurprise = 2
+)
 
-	lastRows    int
-	lastSeconds float64
+// Costs learns how long steps take, in a Kalman filter. Machines and contexts change speed quickly, but the ratios
+// between row counts change slowly, and each count tells about its neighbours.
+type Costs struct {
+	knots []int // row counts; costs between them are interpolated
+	// logs has the logarithm of one row's seconds, and then for each further knot that of its cost, where one row costs 1.
+	logs         []float64
+	spread, seed [][]float64 // the covariance of logs, now and at first
+	costs        []float64   // by knot, rising
+	moved        []float64   // scratch
+	head         float64
+	lastRows     int
 }
 
 // NewCosts covers steps of up to that many rows.
 func NewCosts(rows int) *Costs {
-	c := &Costs{extra: make([]float64, rows+2), pairs: make([]int, rows+2), head: firstHeadCost}
-	for i := range c.extra {
-		c.extra[i] = firstRowCost
+	c := &Costs{knots: []int{1}, head: firstHeadCost}
+	for last := 1; last <= rows; c.knots = append(c.knots, last) {
+		if last++; last > 8 {
+			last = (last - 1) * 3 / 2
+		}
 	}
-	c.extra[0], c.extra[1] = 0, 1
+	n := len(c.knots)
+	c.logs, c.costs, c.moved = make([]float64, n), make([]float64, n), make([]float64, n)
+	// All rows may cost more or less together, and each stretch between knots has a doubt of its own besides.
+	together, alone := make([]float64, n), make([]float64, n)
+	for k := 1; k < n; k++ {
+		extra := firstRowCost * float64(c.knots[k]-1)
+		c.logs[k], together[k] = math.Log(1+extra), 0.7*extra/(1+extra)
+		alone[k] = alone[k-1] + square(0.6*(c.logs[k]-c.logs[k-1]))
+	}
+	for i := range n {
+		row := make([]float64, n)
+		for k := range row {
+			row[k] = together[i]*together[k] + alone[min(i, k)]
+		}
+		c.seed, c.spread = append(c.seed, row), append(c.spread, slices.Clone(row))
+	}
+	c.spread[0][0] = square(100)
+	c.settle()
 	return c
 }
 
-// Step is the cost of a step with that many rows.
-func (c *Costs) Step(rows int) (cost float64) {
-	for _, extra := range c.extra[:rows+1] {
-		cost += extra
+func square(x float64) float64 { return x * x }
+
+// settle makes each row cost something, whatever noise says.
+func (c *Costs) settle() {
+	c.costs[0] = 1
+	for k := 1; k < len(c.knots); k++ {
+		c.costs[k] = max(math.Exp(c.logs[k]), c.costs[k-1]+0.01*float64(c.knots[k]-c.knots[k-1]))
 	}
-	return cost
+}
+
+// locate gives the last knot at or below rows, and the share of the way to the next.
+func (c *Costs) locate(rows int) (knot int, share float64) {
+	knot, _ = slices.BinarySearch(c.knots, rows+1)
+	knot = min(max(knot, 1), len(c.knots)-1) - 1
+	return knot, float64(rows-c.knots[knot]) / float64(c.knots[knot+1]-c.knots[knot])
+}
+
+// ratioAt reads a row count's entry from a vector that is laid out like logs.
+func (c *Costs) ratioAt(vector []float64, rows int) float64 {
+	knot, share := c.locate(rows)
+	if knot == 0 {
+		return share * vector[1]
+	}
+	return (1-share)*vector[knot] + share*vector[knot+1]
+}
+
+// Step is the cost of a step with that many rows, where one row costs 1.
+func (c *Costs) Step(rows int) float64 {
+	knot, share := c.locate(rows)
+	return (1-share)*c.costs[knot] + share*c.costs[knot+1]
 }
 
 // Head is the cost of one pass of the MTP head.
 func (c *Costs) Head() float64 { return c.head }
 
-func tame(ratio float64) float64 { return min(max(ratio, 1/largestSurprise), largestSurprise) }
-
 // ObserveStep learns from a step that only decoded.
 func (c *Costs) ObserveStep(rows int, elapsed time.Duration) {
-	seconds := max(elapsed.Seconds(), 1e-9)
-	if c.lastRows != 0 && c.lastRows != rows {
-		low, high, ratio := c.lastRows, rows, seconds/c.lastSeconds
-		if low > high {
-			low, high, ratio = high, low, 1/ratio
+	c.spread[0][0] += square(levelDrift)
+	for i, row := range c.spread {
+		for k := range row {
+			row[k] += c.seed[i][k] / memorySteps
 		}
-		missing := c.Step(high) * (tame(ratio*c.Step(low)/c.Step(high)) - 1) / float64(high-low)
-		for row := low + 1; row <= high; row++ {
-			c.pairs[row]++
-			c.extra[row] = max(0.01, c.extra[row]+missing/math.Min(float64(c.pairs[row]+1), 12))
+		c.moved[i] = row[0] + c.ratioAt(row, rows)
+	}
+	variance := c.moved[0] + c.ratioAt(c.moved, rows) + square(stepNoise)
+	surprise, most := math.Log(max(elapsed.Seconds(), 1e-9))-c.logs[0]-c.ratioAt(c.logs, rows), largestSurprise*math.Sqrt(variance)
+	for i, row := range c.spread {
+		gain := c.moved[i] / variance
+		c.logs[i] += gain * min(max(surprise, -most), most)
+		for k := range row {
+			row[k] -= gain * c.moved[k]
 		}
 	}
-	if level := seconds / c.Step(rows); c.lastRows == 0 {
-		c.level = level
-	} else {
-		c.level += c.level * (tame(level/c.level) - 1) / 2
-	}
-	c.lastRows, c.lastSeconds = rows, seconds
+	c.settle()
+	c.lastRows = rows
 }
 
-// Interrupt says that the next step cannot be compared with the last.
-func (c *Costs) Interrupt() { c.lastRows = 0 }
+// Interrupt says that other work has run since the last step.
+func (c *Costs) Interrupt() {
+	if c.lastRows != 0 {
+		c.spread[0][0] += square(levelJump)
+	}
+	c.lastRows = 0
+}
+
+// Untried gives a draft length below the last step's whose cost is in doubt, if there is one.
+// Without such trials, long drafts would hide how cheap short ones are.
+func (c *Costs) Untried(sequences int) (length int, ok bool) {
+	for rows := sequences; rows > 0 && rows < c.lastRows; length, rows = length+1, rows+sequences {
+		for i, row := range c.spread {
+			c.moved[i] = c.ratioAt(row, c.lastRows) - c.ratioAt(row, rows)
+		}
+		if c.ratioAt(c.moved, c.lastRows)-c.ratioAt(c.moved, rows) > square(doubtful) {
+			return length, true
+		}
+	}
+	return 0, false
+}
 
 // ObserveHead learns from one pass of the MTP head.
 func (c *Costs) ObserveHead(elapsed time.Duration) {
 	if c.lastRows != 0 {
-		c.head += c.head * (min(elapsed.Seconds()/c.level/c.head, 3) - 1) / 8
+		c.head += c.head * (min(elapsed.Seconds()/math.Exp(c.logs[0])/c.head, 3) - 1) / 8
 		c.head = max(c.head, 0.001)
 	}
 }
