@@ -128,11 +128,14 @@ func TestAUnitKnowsEveryPathThatTheServerUses(t *testing.T) {
 	t.Setenv("HF_HOME", folder+"/absent")
 	t.Setenv("HF_HUB_CACHE", cache)
 	t.Setenv("HF_TOKEN_PATH", token)
+	t.Setenv("HF_ENDPOINT", "http://127.0.0.1:1/a%20b")
+	t.Setenv("HF_HUB_OFFLINE", "1")
 	preset := mustWrite(t, folder+"/p.ini", "[a]\nhf-repo = o/r\nslot-save-path = "+folder+"\njson-schema-file = "+schema)
 	for flags, patterns := range map[string][]string{
 		"--models-dir " + t.TempDir() + " --grammar-file " + grammar: {"RequiresMountsFor=.*" + grammar},
 		"--models-preset " + preset: {
 			"RequiresMountsFor=.*" + schema, "ReadWritePaths=-" + cache + "\nEnvironment=HF_HUB_CACHE=" + cache, "HF_TOKEN_PATH=" + token, "not there.*/absent", "a preset's slot-save-path",
+			`Environment="HF_ENDPOINT=http://127.0.0.1:1/a%%20b"\nEnvironment=HF_HUB_OFFLINE=1`,
 		},
 	} {
 		for _, pattern := range patterns {
@@ -144,11 +147,12 @@ func TestAUnitKnowsEveryPathThatTheServerUses(t *testing.T) {
 func TestInstallRefusals(t *testing.T) {
 	needLinux(t)
 	root := t.TempDir()
+	t.Setenv("HF_ENDPOINT", "http://name:secret@127.0.0.1:1")
 	_ = os.MkdirAll(root+"/etc/systemd/system", 0o700)
 	model := mustWrite(t, root+"/etc/systemd/system/thimble.service", "[Unit]")
 	for wanted, args := range map[string][]string{
 		"no model": nil, "needs it to exist": {"-m", root + "/none"}, "--name": {"-m", model, "--name", "../x"}, "not written by this command": {"-m", model},
-		"readable in the unit": {"-hf", "a/b", "-hft", "t"}, "--run-as": {"-m", model, "--run-as", "a\nb"},
+		"readable in the unit": {"-hf", "a/b", "-hft", "t"}, "--run-as": {"-m", model, "--run-as", "a\nb"}, "holds a user name or password": {"-hf", "a/b"},
 	} {
 		if _, stderr, err := execute(t, "", append([]string{"service", "install", "--root", root}, args...)...); err == nil || !strings.Contains(stderr, wanted) {
 			t.Errorf("%q gives %v and %s", args, err, stderr)

@@ -23,8 +23,9 @@ type settings struct {
 	stall    time.Duration
 }
 
-func readSettings(options Options) (settings, error) {
-	s := settings{offline: options.Offline || enabled("HF_HUB_OFFLINE"), stall: 30 * time.Second}
+// readConnection reads all but the paths and the token.
+func readConnection() (settings, error) {
+	s := settings{offline: enabled("HF_HUB_OFFLINE"), stall: 30 * time.Second}
 
 	var err error
 	s.endpoint, err = url.Parse(strings.TrimRight(cmp.Or(variable("HF_ENDPOINT"), "https://huggingface.co"), "/"))
@@ -39,6 +40,15 @@ func readSettings(options Options) (settings, error) {
 		}
 		s.stall = time.Duration(seconds) * time.Second
 	}
+	return s, nil
+}
+
+func readSettings(options Options) (settings, error) {
+	s, err := readConnection()
+	if err != nil {
+		return s, err
+	}
+	s.offline = s.offline || options.Offline
 
 	paths := PathsFor(userHome())
 	s.cache = cmp.Or(paths.Cache, under(paths.Home, "hub"))
@@ -53,6 +63,23 @@ func readSettings(options Options) (settings, error) {
 		s.token, err = readToken(options.Token, cmp.Or(paths.Token, under(paths.Home, "token")))
 	}
 	return s, err
+}
+
+// Variables lists those that are set and say where and how to download, as NAME=VALUE, for others to read.
+func Variables() (set []string, err error) {
+	s, err := readConnection()
+	if err != nil {
+		return nil, err
+	}
+	if s.endpoint.User != nil {
+		return nil, errors.New("HF_ENDPOINT holds a user name or password, which others could read; leave that out, and save a token in ~/.cache/huggingface/token")
+	}
+	for _, name := range []string{"HF_ENDPOINT", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT"} {
+		if value := variable(name); value != "" {
+			set = append(set, name+"="+value)
+		}
+	}
+	return set, nil
 }
 
 // Paths are the values of HF_HOME, HF_HUB_CACHE and HF_TOKEN_PATH. The last two are empty unless they are set.

@@ -57,6 +57,9 @@ func Describe(name, account string, flags *config.Flags, c config.Config, models
 	}
 	if slices.ContainsFunc(models, func(m config.Config) bool { return m.Model.Repo != "" }) {
 		u.Hub = hubPaths(owner.HomeDir)
+		if u.Variables, err = hub.Variables(); err != nil {
+			return u, err
+		}
 	}
 	if u.Reads, err = existing(reads); err == nil {
 		u.Writes, err = existing(writes)

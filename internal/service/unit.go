@@ -24,7 +24,9 @@ type Unit struct {
 	// SavePath is false if the prompt cache is to go in the service's own folder.
 	SavePath bool
 	// Hub has the account's paths for downloads. An empty one is left to the service.
-	Hub          hub.Paths
+	Hub hub.Paths
+	// Variables are further NAME=VALUE pairs.
+	Variables    []string
 	Port         int
 	DrainTimeout time.Duration
 }
@@ -136,6 +138,9 @@ func (u Unit) Text() (string, error) {
 	}
 	if u.Hub.Token != "" {
 		more += "Environment=" + quoted("HF_TOKEN_PATH="+u.Hub.Token) + "\n"
+	}
+	for _, variable := range u.Variables {
+		more += "Environment=" + quoted(variable) + "\n"
 	}
 	var mounts []string
 	for _, name := range paths {
