@@ -4,7 +4,7 @@ package kernel
 
 import "thimble/internal/quant"
 
-const stageBytes, floatRows = 4096, 3
+const stageBytes, floatRows = 8192, 3
 
 const floatTurn, wordTurn, deltaTurn = 4, 8, 8
 
@@ -28,275 +28,275 @@ var productKernels = map[quant.Type][levels]kernels{
 	},
 	quant.Q8_0: {
 		avx2: {
-			unpack: unpackQ80, direct: []directFunc{directQ80x1, directQ80x2, directQ80x3, directQ80x4},
+			lanes: 8, unpack: unpackQ80, direct: []directFunc{directQ80x1, directQ80x2, directQ80x3, directQ80x4},
 			unpackPacked: unpackPackedQ80, packed: []packedFunc{packedQ80x1, packedQ80x2, packedQ80x3, packedQ80x4},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackQ80, direct: []directFunc{directQ80x1VNNI, directQ80x2VNNI, directQ80x3VNNI, directQ80x4VNNI},
+			lanes: 8, unpack: unpackQ80, direct: []directFunc{directQ80x1VNNI, directQ80x2VNNI, directQ80x3VNNI, directQ80x4VNNI},
 			unpackPacked: unpackPackedQ80, packed: []packedFunc{packedQ80x1VNNI, packedQ80x2VNNI, packedQ80x3VNNI, packedQ80x4VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q4_0: {
 		avx2: {
-			unpack: unpackQ40, direct: []directFunc{directQ40x1, directQ40x2, directQ40x3},
+			lanes: 8, unpack: unpackQ40, direct: []directFunc{directQ40x1, directQ40x2, directQ40x3},
 			unpackPacked: unpackPackedQ40, packed: []packedFunc{packedQ40x1, packedQ40x2, packedQ40x3, packedQ40x4},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackQ40, direct: []directFunc{directQ40x1VNNI, directQ40x2VNNI, directQ40x3VNNI},
+			lanes: 8, unpack: unpackQ40, direct: []directFunc{directQ40x1VNNI, directQ40x2VNNI, directQ40x3VNNI},
 			unpackPacked: unpackPackedQ40, packed: []packedFunc{packedQ40x1VNNI, packedQ40x2VNNI, packedQ40x3VNNI, packedQ40x4VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q4_1: {
 		avx2: {
-			unpack: unpackQ41, direct: []directFunc{directQ41x1},
+			lanes: 8, unpack: unpackQ41, direct: []directFunc{directQ41x1},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackQ41, direct: []directFunc{directQ41x1VNNI},
+			lanes: 8, unpack: unpackQ41, direct: []directFunc{directQ41x1VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q5_0: {
 		avx2: {
-			unpack: unpackQ50, direct: []directFunc{directQ50x1},
+			lanes: 8, unpack: unpackQ50, direct: []directFunc{directQ50x1},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackQ50, direct: []directFunc{directQ50x1VNNI},
+			lanes: 8, unpack: unpackQ50, direct: []directFunc{directQ50x1VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q5_1: {
 		avx2: {
-			unpack: unpackQ51, direct: []directFunc{directQ51x1},
+			lanes: 8, unpack: unpackQ51, direct: []directFunc{directQ51x1},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackQ51, direct: []directFunc{directQ51x1VNNI},
+			lanes: 8, unpack: unpackQ51, direct: []directFunc{directQ51x1VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.IQ4NL: {
 		avx2: {
-			unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1, directIQ4NLx2},
+			lanes: 8, unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1, directIQ4NLx2},
 			unpackPacked: unpackPackedIQ4NL, packed: []packedFunc{packedIQ4NLx1, packedIQ4NLx2, packedIQ4NLx3, packedIQ4NLx4},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1VNNI, directIQ4NLx2VNNI},
+			lanes: 8, unpack: unpackIQ4NL, direct: []directFunc{directIQ4NLx1VNNI, directIQ4NLx2VNNI},
 			unpackPacked: unpackPackedIQ4NL, packed: []packedFunc{packedIQ4NLx1VNNI, packedIQ4NLx2VNNI, packedIQ4NLx3VNNI, packedIQ4NLx4VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.MXFP4: {
 		avx2: {
-			unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1, directMXFP4x2},
+			lanes: 8, unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1, directMXFP4x2},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1VNNI, directMXFP4x2VNNI},
+			lanes: 8, unpack: unpackMXFP4, direct: []directFunc{directMXFP4x1VNNI, directMXFP4x2VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q2K: {
 		avx2: {
-			unpack: unpackQ2K, direct: []directFunc{directQ2Kx1},
+			lanes: 8, unpack: unpackQ2K, direct: []directFunc{directQ2Kx1},
 			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
 		},
 		avx512: {
-			unpack: unpackQ2K, direct: []directFunc{directQ2Kx1VNNI},
+			lanes: 16, unpack: unpackQ2KAVX512, direct: []directFunc{directQ2Kx1AVX512},
 			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
 		},
 	},
 	quant.Q3K: {
 		avx2: {
-			unpack: unpackQ3K, direct: []directFunc{directQ3Kx1},
+			lanes: 8, unpack: unpackQ3K, direct: []directFunc{directQ3Kx1},
 			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
 		},
 		avx512: {
-			unpack: unpackQ3K, direct: []directFunc{directQ3Kx1VNNI},
+			lanes: 16, unpack: unpackQ3KAVX512, direct: []directFunc{directQ3Kx1AVX512},
 			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
 		},
 	},
 	quant.Q4K: {
 		avx2: {
-			unpack: unpackQ4K, direct: []directFunc{directQ4Kx1, directQ4Kx2, directQ4Kx3},
+			lanes: 8, unpack: unpackQ4K, direct: []directFunc{directQ4Kx1, directQ4Kx2, directQ4Kx3},
 			unpackPacked: unpackPackedQ4K, packed: []packedFunc{packedQ4Kx1, packedQ4Kx2, packedQ4Kx3, packedQ4Kx4},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackQ4K, direct: []directFunc{directQ4Kx1VNNI, directQ4Kx2VNNI, directQ4Kx3VNNI},
+			lanes: 16, unpack: unpackQ4KAVX512, direct: []directFunc{directQ4Kx1AVX512, directQ4Kx2AVX512, directQ4Kx3AVX512},
 			unpackPacked: unpackPackedQ4K, packed: []packedFunc{packedQ4Kx1VNNI, packedQ4Kx2VNNI, packedQ4Kx3VNNI, packedQ4Kx4VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q5K: {
 		avx2: {
-			unpack: unpackQ5K, direct: []directFunc{directQ5Kx1, directQ5Kx2, directQ5Kx3},
+			lanes: 8, unpack: unpackQ5K, direct: []directFunc{directQ5Kx1, directQ5Kx2, directQ5Kx3},
 			unpackPacked: unpackPackedQ5K, packed: []packedFunc{packedQ5Kx1, packedQ5Kx2, packedQ5Kx3, packedQ5Kx4},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackQ5K, direct: []directFunc{directQ5Kx1VNNI, directQ5Kx2VNNI, directQ5Kx3VNNI},
+			lanes: 16, unpack: unpackQ5KAVX512, direct: []directFunc{directQ5Kx1AVX512, directQ5Kx2AVX512, directQ5Kx3AVX512},
 			unpackPacked: unpackPackedQ5K, packed: []packedFunc{packedQ5Kx1VNNI, packedQ5Kx2VNNI, packedQ5Kx3VNNI, packedQ5Kx4VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Q6K: {
 		avx2: {
-			unpack: unpackQ6K, direct: []directFunc{directQ6Kx1, directQ6Kx2},
+			lanes: 8, unpack: unpackQ6K, direct: []directFunc{directQ6Kx1, directQ6Kx2},
 			unpackPacked: unpackPackedQ6K, packed: []packedFunc{packedQ6Kx1, packedQ6Kx2, packedQ6Kx3, packedQ6Kx4},
 			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
 		},
 		avx512: {
-			unpack: unpackQ6K, direct: []directFunc{directQ6Kx1VNNI, directQ6Kx2VNNI},
+			lanes: 16, unpack: unpackQ6KAVX512, direct: []directFunc{directQ6Kx1AVX512, directQ6Kx2AVX512},
 			unpackPacked: unpackPackedQ6K, packed: []packedFunc{packedQ6Kx1VNNI, packedQ6Kx2VNNI, packedQ6Kx3VNNI, packedQ6Kx4VNNI},
 			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
 		},
 	},
 	quant.IQ4XS: {
 		avx2: {
-			unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1},
+			lanes: 8, unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackIQ4XS, direct: []directFunc{directIQ4XSx1VNNI},
+			lanes: 16, unpack: unpackIQ4XSAVX512, direct: []directFunc{directIQ4XSx1AVX512},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.IQ3S: {
 		avx2: {
-			unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1},
+			lanes: 8, unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackIQ3S, direct: []directFunc{directIQ3Sx1VNNI},
+			lanes: 16, unpack: unpackIQ3SAVX512, direct: []directFunc{directIQ3Sx1AVX512},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.IQ3XXS: {
 		avx2: {
-			unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1},
+			lanes: 8, unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackIQ3XXS, direct: []directFunc{directIQ3XXSx1VNNI},
+			lanes: 16, unpack: unpackIQ3XXSAVX512, direct: []directFunc{directIQ3XXSx1AVX512},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.IQ2S: {
 		avx2: {
-			unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1},
+			lanes: 8, unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1},
 			panel: []panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4},
 		},
 		avx512: {
-			unpack: unpackIQ2S, direct: []directFunc{directIQ2Sx1VNNI},
+			lanes: 16, unpack: unpackIQ2SAVX512, direct: []directFunc{directIQ2Sx1AVX512},
 			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
 		},
 	},
 	quant.IQ2XS: {
 		avx2: {
-			unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1},
+			lanes: 8, unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1},
 			panel: []panelFunc{panelWide16x1, panelWide16x2, panelWide16x3, panelWide16x4},
 		},
 		avx512: {
-			unpack: unpackIQ2XS, direct: []directFunc{directIQ2XSx1VNNI},
+			lanes: 16, unpack: unpackIQ2XSAVX512, direct: []directFunc{directIQ2XSx1AVX512},
 			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
 		},
 	},
 	quant.IQ2XXS: {
 		avx2: {
-			unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1},
+			lanes: 8, unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackIQ2XXS, direct: []directFunc{directIQ2XXSx1VNNI},
+			lanes: 16, unpack: unpackIQ2XXSAVX512, direct: []directFunc{directIQ2XXSx1AVX512},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.IQ1S: {
 		avx2: {
-			unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1},
+			lanes: 8, unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1},
 			panel: []panelFunc{panelNarrow32x1, panelNarrow32x2, panelNarrow32x3, panelNarrow32x4},
 		},
 		avx512: {
-			unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1VNNI},
+			lanes: 8, unpack: unpackIQ1S, direct: []directFunc{directIQ1Sx1VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.IQ1M: {
 		avx2: {
-			unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1},
+			lanes: 8, unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1},
 			panel: []panelFunc{panelNarrow16x1, panelNarrow16x2, panelNarrow16x3, panelNarrow16x4},
 		},
 		avx512: {
-			unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1VNNI},
+			lanes: 8, unpack: unpackIQ1M, direct: []directFunc{directIQ1Mx1VNNI},
 			panel: []panelFunc{panel16x1AVX512, panel16x2AVX512, panel16x3AVX512, panel16x4AVX512, panel16x5AVX512, panel16x6AVX512, panel16x7AVX512, panel16x8AVX512},
 		},
 	},
 	quant.Turbo4: {
 		avx2: {
-			unpack: unpackTurbo4, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo4, direct: []directFunc{},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackTurbo4, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo4, direct: []directFunc{},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Turbo4Short: {
 		avx2: {
-			unpack: unpackTurbo4Short, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo4Short, direct: []directFunc{},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackTurbo4Short, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo4Short, direct: []directFunc{},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Turbo3: {
 		avx2: {
-			unpack: unpackTurbo3, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo3, direct: []directFunc{},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackTurbo3, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo3, direct: []directFunc{},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Turbo3Short: {
 		avx2: {
-			unpack: unpackTurbo3Short, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo3Short, direct: []directFunc{},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackTurbo3Short, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo3Short, direct: []directFunc{},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Turbo2: {
 		avx2: {
-			unpack: unpackTurbo2, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo2, direct: []directFunc{},
 			unpackPacked: unpackPackedTurbo2, packed: []packedFunc{packedTurbo2x1, packedTurbo2x2, packedTurbo2x3, packedTurbo2x4},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackTurbo2, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo2, direct: []directFunc{},
 			unpackPacked: unpackPackedTurbo2, packed: []packedFunc{packedTurbo2x1VNNI, packedTurbo2x2VNNI, packedTurbo2x3VNNI, packedTurbo2x4VNNI},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},
 	quant.Turbo2Short: {
 		avx2: {
-			unpack: unpackTurbo2Short, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo2Short, direct: []directFunc{},
 			panel: []panelFunc{panelWide32x1, panelWide32x2, panelWide32x3, panelWide32x4},
 		},
 		avx512: {
-			unpack: unpackTurbo2Short, direct: []directFunc{},
+			lanes: 8, unpack: unpackTurbo2Short, direct: []directFunc{},
 			panel: []panelFunc{panel32x1AVX512, panel32x2AVX512, panel32x3AVX512, panel32x4AVX512, panel32x5AVX512, panel32x6AVX512, panel32x7AVX512, panel32x8AVX512},
 		},
 	},

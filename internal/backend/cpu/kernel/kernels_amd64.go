@@ -114,18 +114,6 @@ func packedQ80x3(weights *byte, scales *byte, stride int, blocks int, tiles int,
 func packedQ80x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
-func directQ80x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ80x2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ80x3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ80x4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
 func packedQ40x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
@@ -136,6 +124,78 @@ func packedQ40x3(weights *byte, scales *byte, stride int, blocks int, tiles int,
 
 //go:noescape
 func packedQ40x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ80x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x2(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x4(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
 func directQ40x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -156,18 +216,6 @@ func directQ50x1(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ51x1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func packedIQ4NLx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedIQ4NLx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedIQ4NLx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedIQ4NLx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
 func directIQ4NLx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
@@ -186,18 +234,6 @@ func directQ2Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ3Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func packedQ4Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ4Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ4Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ4Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
 func directQ4Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
@@ -207,18 +243,6 @@ func directQ4Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 func directQ4Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func packedQ5Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ5Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ5Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ5Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
 func directQ5Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
@@ -226,18 +250,6 @@ func directQ5Kx2(weights *byte, stride int, blocks int, tiles int, rows *byte, t
 
 //go:noescape
 func directQ5Kx3(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func packedQ6Kx1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ6Kx2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ6Kx3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ6Kx4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func directQ6Kx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -268,18 +280,6 @@ func directIQ1Sx1(weights *byte, stride int, blocks int, tiles int, rows *byte, 
 
 //go:noescape
 func directIQ1Mx1(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func packedTurbo2x1(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedTurbo2x2(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedTurbo2x3(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedTurbo2x4(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
 func panelNarrow32x1(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)
@@ -457,18 +457,6 @@ func packedQ80x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles 
 func packedQ80x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
-func directQ80x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ80x2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ80x3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ80x4VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
 func packedQ40x1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
 
 //go:noescape
@@ -479,6 +467,78 @@ func packedQ40x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles 
 
 //go:noescape
 func packedQ40x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedIQ4NLx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ4Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ5Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedQ6Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func packedTurbo2x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+
+//go:noescape
+func directQ80x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ80x4VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
 func directQ40x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
@@ -499,18 +559,6 @@ func directQ50x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byt
 func directQ51x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func packedIQ4NLx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedIQ4NLx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedIQ4NLx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedIQ4NLx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
 func directIQ4NLx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
@@ -523,106 +571,91 @@ func directMXFP4x1VNNI(weights *byte, stride int, blocks int, tiles int, rows *b
 func directMXFP4x2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func directQ2Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ3Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func packedQ4Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ4Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ4Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ4Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func directQ4Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ4Kx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ4Kx3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func packedQ5Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ5Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ5Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ5Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func directQ5Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ5Kx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ5Kx3VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func packedQ6Kx1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ6Kx2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ6Kx3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func packedQ6Kx4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
-
-//go:noescape
-func directQ6Kx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directQ6Kx2VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directIQ4XSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directIQ3Sx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directIQ3XXSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directIQ2Sx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directIQ2XSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
-func directIQ2XXSx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
-
-//go:noescape
 func directIQ1Sx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
 func directIQ1Mx1VNNI(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
-func packedTurbo2x1VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+func unpackQ2KAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func packedTurbo2x2VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+func unpackQ3KAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func packedTurbo2x3VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+func unpackQ4KAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
 
 //go:noescape
-func packedTurbo2x4VNNI(weights *byte, scales *byte, stride int, blocks int, tiles int, rows *byte, outOffset int, stage *byte)
+func unpackQ5KAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackQ6KAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ4XSAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ3SAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ3XXSAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ2SAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ2XSAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func unpackIQ2XXSAVX512(weights *byte, scales *byte, stride int, blocks int, panel *byte, stage *byte)
+
+//go:noescape
+func directQ2Kx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ3Kx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ4Kx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ4Kx2AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ4Kx3AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ5Kx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ5Kx2AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ5Kx3AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ6Kx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directQ6Kx2AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ4XSx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ3Sx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ3XXSx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ2Sx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ2XSx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
+
+//go:noescape
+func directIQ2XXSx1AVX512(weights *byte, stride int, blocks int, tiles int, rows *byte, totals *float32, stage *byte)
 
 //go:noescape
 func panel32x1AVX512(panel *byte, blocks int, rows *byte, sets int, inOffset int, outOffset int, fresh int, ahead uintptr, gap int, step int)

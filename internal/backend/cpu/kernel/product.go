@@ -40,7 +40,7 @@ func (f *Format) Matrix(data []byte, cols int) Matrix {
 	return Matrix{Format: f, Data: data, Cols: cols, Rows: len(data) / rowBytes, RowBytes: rowBytes}
 }
 
-// Band is some of the rows. Of a packed matrix, both numbers are multiples of TileRows.
+// Band is some of the rows. Of a packed matrix, both numbers are multiples of TileRows, or of half that for one input.
 func (m Matrix) Band(first, rows int) Matrix {
 	if m.planes != nil {
 		m.first, m.Rows = m.first+first, rows
@@ -52,8 +52,12 @@ func (m Matrix) Band(first, rows int) Matrix {
 
 // Around is the least band with a row in it that is quick to multiply by one input, and the row's place there.
 func (m Matrix) Around(row int) (band Matrix, place int) {
-	first := row / lanes * lanes
-	return m.Band(first, min(lanes, m.Rows-first)), row - first
+	rows := TileRows
+	if m.planes != nil {
+		rows = lanes
+	}
+	first := row / rows * rows
+	return m.Band(first, min(rows, m.Rows-first)), row - first
 }
 
 // Row is one row of activations, in the form that a matrix takes, and the place for its results.

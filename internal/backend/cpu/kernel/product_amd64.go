@@ -18,6 +18,9 @@ type (
 // kernels multiply one type at one level. Each list has a function for one row, for two and so on.
 // A block type takes a few rows directly, and more through a panel of unpacked weights.
 type kernels struct {
+	// lanes is the number of weight rows that unpack and direct take at a time.
+	lanes int
+
 	unpack, unpackPacked unpackFunc
 	packed               []packedFunc
 	direct               []directFunc
@@ -43,6 +46,8 @@ const (
 	panelCols, largestPanel = 512, 512 / BlockValues * 768
 	// directTiles bounds one call of a direct kernel, which the runtime cannot pre-empt.
 	directTiles, directRows = 255, 4
+	// Streams that lie a multiple of crowdedStride apart compete for a few sets of the L1 cache.
+	crowdedStride = 1024
 	// floatBytes of weights stay in L1 while the rows pass over them.
 	floatTile, floatBytes = 4, 16 << 10
 )
@@ -57,7 +62,7 @@ type vectorWorkspace struct {
 func newVectorWorkspace() vectorWorkspace {
 	return vectorWorkspace{
 		panel: Aligned[byte](largestPanel), stage: Aligned[byte](stageBytes),
-		totals: Aligned[float32](directTiles * directRows * lanes), lone: make([]Row, 1), mixWorkspace: newMixWorkspace(),
+		totals: Aligned[float32](directTiles * directRows * TileRows), lone: make([]Row, 1), mixWorkspace: newMixWorkspace(),
 	}
 }
 
@@ -135,13 +140,19 @@ func (s Set) multiplyFloats(p *Product) (done int) {
 
 // multiplyDirectly gives each lane a long run of rows, because memory is fastest when read in several far streams.
 func (w *Workspace) multiplyDirectly(p *Product) (done int) {
-	kernel, pitch := w.kernels(p.Format).direct[len(p.Inputs)-1], len(p.Inputs)*lanes
+	k := w.kernels(p.Format)
+	kernel, lanes, pitch := k.direct[len(p.Inputs)-1], k.lanes, len(p.Inputs)*k.lanes
 	for done+lanes <= p.Rows {
 		tiles := min(directTiles, (p.Rows-done)/lanes)
+		if tiles*p.RowBytes%crowdedStride == 0 && p.RowBytes%crowdedStride != 0 {
+			tiles--
+		}
 		totals := w.totals[:tiles*pitch]
 		kernel(&p.Data[done*p.RowBytes], tiles*p.RowBytes, p.Cols/p.blockValues, tiles, rowList(p.Inputs), &totals[0], &w.stage[0])
 		for r, row := range p.Inputs {
-			separate(p.outputs(row)[done:][:tiles*lanes], totals[r*lanes:], pitch)
+			for lane := 0; lane < lanes; lane += 8 {
+				separate(p.outputs(row)[done+lane*tiles:][:8*tiles], totals[r*lanes+lane:], pitch)
+			}
 		}
 		done += tiles * lanes
 	}
@@ -165,15 +176,7 @@ func (w *Workspace) multiplyTile(p *Product, first, stride int) {
 	step, outOffset, fresh := quarter/((sets+min(rest, 1))*p.Cols/BlockValues)+1, 4*(p.Offset+first), 1
 	for column := 0; column < p.Cols; column, fresh = column+panelCols, 0 {
 		cols := min(panelCols, p.Cols-column)
-		for half := 0; half < TileRows; half += lanes {
-			if p.planes == nil {
-				weights := &p.Data[first*p.RowBytes+half*stride+column/p.blockValues*p.blockBytes]
-				k.unpack(weights, nil, stride, cols/p.blockValues, &w.panel[4*half], &w.stage[0])
-			} else {
-				words, scales := p.packedAt(first+half, column/p.blockValues)
-				k.unpackPacked(&words[0], unsafe.SliceData(scales), p.planes.stride, cols/p.blockValues, &w.panel[4*half], &w.stage[0])
-			}
-		}
+		w.unpackPanel(p, first, stride, column/p.blockValues, cols/p.blockValues)
 		blocks, inOffset := cols/BlockValues, column/BlockValues*int(unsafe.Sizeof(Block{}))
 		if sets > 0 {
 			k.panel[panelRows-1](&w.panel[0], blocks, rowList(p.Inputs), sets, inOffset, outOffset, fresh, ahead, gap, step)
@@ -183,6 +186,20 @@ func (w *Workspace) multiplyTile(p *Product, first, stride int) {
 			k.panel[rest-1](&w.panel[0], blocks, rowList(p.Inputs[sets*panelRows:]), 1, inOffset, outOffset, fresh, ahead, gap, step)
 			ahead += uintptr(blocks * step)
 		}
+	}
+}
+
+func (w *Workspace) unpackPanel(p *Product, first, stride, block, blocks int) {
+	k := w.kernels(p.Format)
+	if p.planes == nil {
+		for row := 0; row < TileRows; row += k.lanes {
+			k.unpack(&p.Data[first*p.RowBytes+row*stride+block*p.blockBytes], nil, stride, blocks, &w.panel[4*row], &w.stage[0])
+		}
+		return
+	}
+	for row := 0; row < TileRows; row += lanes {
+		words, scales := p.packedAt(first+row, block)
+		k.unpackPacked(&words[0], unsafe.SliceData(scales), p.planes.stride, blocks, &w.panel[4*row], &w.stage[0])
 	}
 }
 

@@ -25,7 +25,7 @@ type isa struct {
 	dots bool
 }
 
-// Code that unpacks weights stays at eight lanes, which have more ports.
+// vnni is for the weights that are read eight rows at a time: packed ones, and short blocks.
 var avx2, vnni, avx512 = isa{"", 8, false}, isa{"VNNI", 8, true}, isa{"AVX512", 16, true}
 
 func (i isa) bytes() int { return 4 * i.lanes }
@@ -50,6 +50,8 @@ var (
 	constants = map[string]Mem{}
 	// pinned holds the constants that the current function keeps in registers.
 	pinned map[uint32]VecVirtual
+	// loaded, if not nil, holds the constants that the current straight run of code has met.
+	loaded map[Mem]VecVirtual
 	labels int
 )
 
@@ -114,20 +116,31 @@ func constant(data []byte) Mem {
 	return m
 }
 
-// lanePattern repeats 16 bytes in both halves of a vector, as VPSHUFB wants.
-func lanePattern(byteAt func(i int) int) Mem {
-	data := make([]byte, 32)
+func vectorConstant(data []byte) Op {
+	m := constant(data)
+	if loaded == nil {
+		return m
+	}
+	if loaded[m] == nil {
+		loaded[m] = inRegister(m)
+	}
+	return loaded[m]
+}
+
+// lanePattern repeats 16 bytes throughout a vector, as VPSHUFB wants.
+func lanePattern(byteAt func(i int) int) Op {
+	data := make([]byte, target.bytes())
 	for i := range data {
 		data[i] = byte(byteAt(i % 16))
 	}
-	return constant(data)
+	return vectorConstant(data)
 }
 
 func splat(word uint32) Op {
 	if v, ok := pinned[word]; ok {
 		return v
 	}
-	return constant(slices.Repeat(binary.LittleEndian.AppendUint32(nil, word), target.lanes))
+	return vectorConstant(slices.Repeat(binary.LittleEndian.AppendUint32(nil, word), target.lanes))
 }
 
 func splatByte(b byte) Op { return splat(uint32(b) * 0x01010101) }
@@ -146,6 +159,14 @@ func inRegister(x Op) VecVirtual {
 	v := YMM()
 	VMOVDQU(x, v)
 	return v
+}
+
+func store(v Op, place Mem) {
+	if target == avx512 {
+		VMOVUPS(v, place)
+	} else {
+		VMOVDQU(v, place)
+	}
 }
 
 // apply gives x op y in a new register.
@@ -201,13 +222,19 @@ func zeros(n int) (vectors []VecVirtual) {
 
 // shift moves each word right, or left by a negative count.
 func shift(x Op, right int) Op {
-	switch {
-	case right > 0:
-		return apply(VPSRLD, x, U8(right))
-	case right < 0:
-		return apply(VPSLLD, x, U8(-right))
+	if right == 0 {
+		return x
 	}
-	return x
+	if target != avx512 {
+		x = inRegister(x)
+	}
+	out := vector()
+	if right > 0 {
+		VPSRLD(U8(right), x, out)
+	} else {
+		VPSLLD(U8(-right), x, out)
+	}
+	return out
 }
 
 // eightLanes joins the halves of a longer vector.

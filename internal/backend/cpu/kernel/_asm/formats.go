@@ -68,6 +68,15 @@ var formats = []*format{
 	{quant.Turbo2Short, wide32, unpackTurbo, 15, false, 0, 0},
 }
 
+// widest is what reads the file's layout where there is AVX-512. Short blocks cost more to gather from sixteen rows than that saves,
+// and IQ1's grid is too large for lookups in registers.
+func (f *format) widest() isa {
+	if f.BlockValues() == 256 && f.Type != quant.IQ1S && f.Type != quant.IQ1M {
+		return avx512
+	}
+	return vnni
+}
+
 // identifier is the type's name in package quant.
 func (f *format) identifier() string {
 	name := strings.NewReplacer("turbo", "Turbo", "/64", "Short").Replace(f.String())
@@ -92,10 +101,14 @@ func (i isa) variants(stem string, count int) string {
 func variant(stem string, rows int) string { return fmt.Sprint(stem, "x", rows) }
 
 // entry is the format's kernels as Go source.
-func (f *format) entry(direct isa, panels string) string {
-	text := fmt.Sprintf("{\nunpack: %s, direct: []directFunc{%s},\n", f.symbol("unpack"), direct.variants(f.symbol("direct"), f.directRows))
+func (f *format) entry(direct, packed isa, panels string) string {
+	unpack := f.symbol("unpack")
+	if direct == avx512 {
+		unpack += direct.suffix
+	}
+	text := fmt.Sprintf("{\nlanes: %d, unpack: %s, direct: []directFunc{%s},\n", direct.lanes, unpack, direct.variants(f.symbol("direct"), f.directRows))
 	if f.packedRows > 0 {
-		text += fmt.Sprintf("unpackPacked: %s, packed: []packedFunc{%s},\n", f.symbol("unpackPacked"), direct.variants(f.symbol("packed"), f.packedRows))
+		text += fmt.Sprintf("unpackPacked: %s, packed: []packedFunc{%s},\n", f.symbol("unpackPacked"), packed.variants(f.symbol("packed"), f.packedRows))
 	}
 	return text + fmt.Sprintf("panel: []panelFunc{%s},\n}", panels)
 }
@@ -113,7 +126,7 @@ func writeFormatTable(path string) error {
 	}
 	for _, f := range formats {
 		fmt.Fprintf(&text, "quant.%s: {\navx2: %s,\navx512: %s,\n},\n", f.identifier(),
-			f.entry(avx2, avx2.variants("panel"+f.name, panelRows)), f.entry(vnni, avx512.variants(f.longPanelName(), longPanelRows)))
+			f.entry(avx2, avx2, avx2.variants("panel"+f.name, panelRows)), f.entry(f.widest(), vnni, avx512.variants(f.longPanelName(), longPanelRows)))
 	}
 	text.WriteString("}\n")
 	source, err := gofmt.Source(text.Bytes())

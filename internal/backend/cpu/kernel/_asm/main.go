@@ -8,9 +8,9 @@ import (
 )
 
 func main() {
-	avx2.emit(emitUnpackers, emitDirectProducts, emitPanelProducts, emitAddTile, emitFloatProducts, emitElementwise, emitAttention, emitDeltaNet, emitSystem)
-	vnni.emit(emitDirectProducts)
-	avx512.emit(emitLongPanelProducts, emitFloatProducts, emitLongWordMixes, emitExponentiate, emitDeltaNet)
+	avx2.emit(emitUnpackers, emitPackedProducts, emitDirectProducts, emitPanelProducts, emitAddTile, emitFloatProducts, emitElementwise, emitAttention, emitDeltaNet, emitSystem)
+	vnni.emit(emitPackedProducts, emitDirectProducts)
+	avx512.emit(emitUnpackers, emitDirectProducts, emitLongPanelProducts, emitFloatProducts, emitLongWordMixes, emitExponentiate, emitDeltaNet)
 	Generate()
 	if err := writeFormatTable("../formats_amd64.go"); err != nil {
 		log.Fatal(err)

@@ -19,7 +19,10 @@ func (c *class) panelBytes() int { return panelScales + 32/c.group*panelGroup }
 
 func emitUnpackers() {
 	for _, f := range formats {
-		if f.emitUnpack("unpack", false); f.packedRows > 0 {
+		if target == avx2 || target == f.widest() {
+			f.emitUnpack("unpack", false)
+		}
+		if target == avx2 && f.packedRows > 0 {
 			f.emitUnpack("unpackPacked", true)
 		}
 	}
@@ -43,7 +46,7 @@ func emitLongPanelProducts() {
 
 func (c *class) longPanelName() string { return fmt.Sprint("panel", c.group) }
 
-// panelSink stores values as one half of a panel.
+// panelSink stores values as a panel, or in eight lanes as one half of it.
 type panelSink struct {
 	*class
 	panel  Mem
@@ -51,7 +54,7 @@ type panelSink struct {
 }
 
 func (s *panelSink) put(values Op) {
-	VMOVDQU(inRegister(values), s.panel.Offset(s.column/32*s.panelBytes()+s.column%32/4*panelStep))
+	store(inRegister(values), s.panel.Offset(s.column/32*s.panelBytes()+s.column%32/4*panelStep))
 	s.column += 4
 }
 

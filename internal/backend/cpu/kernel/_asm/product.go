@@ -10,18 +10,25 @@ import (
 // in any instructions.
 
 const (
-	stageBytes = 4096
+	stageBytes = 8192
 	// prefetchAhead bytes of each stream are on their way. More would only queue for the core's few miss buffers.
 	prefetchAhead = 384
-	ones          = 0x00010001
+	// The processors that have AVX-512 gain from a second, earlier request, which stops at the L2 cache.
+	prefetchFarAhead = 1536
+	ones             = 0x00010001
 )
 
-func emitDirectProducts() {
+func emitPackedProducts() {
 	for _, f := range formats {
 		for rows := 1; rows <= f.packedRows; rows++ {
 			f.emitPacked(rows)
 		}
-		for rows := 1; rows <= f.directRows; rows++ {
+	}
+}
+
+func emitDirectProducts() {
+	for _, f := range formats {
+		for rows := 1; rows <= f.directRows && (target == avx2 || target == f.widest()); rows++ {
 			f.emitDirect(rows)
 		}
 	}
@@ -109,8 +116,11 @@ func (s *directSink) put(values Op) {
 		return
 	}
 	if pair == 0 {
-		s.activations = YMM()
-		VBROADCASTI128(s.inputs[0].Offset(at), s.activations)
+		if s.activations = vector(); target == avx512 {
+			VBROADCASTI32X4(s.inputs[0].Offset(at), s.activations)
+		} else {
+			VBROADCASTI128(s.inputs[0].Offset(at), s.activations)
+		}
 	}
 	s.pairSums[pair] = s.accumulate(s.pairSums[pair], v, s.activations)
 }
@@ -150,17 +160,19 @@ type prefetcher struct {
 
 func (p *prefetcher) put(values Op) {
 	for _, line := range p.lines[p.done*len(p.lines)/p.steps : (p.done+1)*len(p.lines)/p.steps] {
-		PREFETCHT0(line)
+		if PREFETCHT0(line.Offset(prefetchAhead)); target != avx2 {
+			PREFETCHT1(line.Offset(prefetchFarAhead))
+		}
 	}
 	p.done++
 	p.sink.put(values)
 }
 
-func (t *tile) linesAhead() (lines []Mem) {
+func (t *tile) lines() (lines []Mem) {
 	streams, bytes := t.streams()
 	for line := 0; line < bytes; line += 64 {
 		for stream := range streams {
-			lines = append(lines, t.at(stream, prefetchAhead+line))
+			lines = append(lines, t.at(stream, line))
 		}
 	}
 	return lines
@@ -177,7 +189,7 @@ func (t *tile) multiply(rows int, total func(row int) Mem) {
 		t.shifters = map[int]VecVirtual{}
 	}
 	repeat(argument("blocks"), 1, func() {
-		t.block(&prefetcher{sink: s, lines: t.linesAhead(), steps: t.format.BlockValues() / 4})
+		t.block(&prefetcher{sink: s, lines: t.lines(), steps: t.format.BlockValues() / 4})
 		advance(t.format.BlockValues()/32*blockBytes, s.inputs...)
 	})
 	for row, sum := range s.totals {
@@ -185,16 +197,17 @@ func (t *tile) multiply(rows int, total func(row int) Mem) {
 	}
 }
 
-// emitDirect multiplies eight runs of weight rows, which lie stride apart, into totals[tile][row][run].
+// emitDirect multiplies a run of weight rows in each lane, which lie stride apart, into totals[tile][row][run].
 func (f *format) emitDirect(rows int) {
 	function(variant(f.symbol("direct"), rows), "func(weights *byte, stride, blocks, tiles int, rows *byte, totals *float32, stage *byte)")
 	t, totals := newTile(f, false), pointer("totals")
-	if t.paired = f.pairs && rows == 1; rows < 4 && !target.dots {
+	// AVX-512 broadcasts activations as it multiplies, so there the fewer transpositions win: those of a short block's bytes.
+	if t.paired = f.pairs && rows == 1 && (target != avx512 || f.BlockBytes() > 128); rows < 4 && !target.dots {
 		pin(ones)
 	}
 	repeat(argument("tiles"), 1, func() {
-		t.multiply(rows, func(row int) Mem { return totals.Offset(32 * row) })
-		advance(32*rows, totals)
+		t.multiply(rows, func(row int) Mem { return totals.Offset(target.bytes() * row) })
+		advance(target.bytes()*rows, totals)
 	})
 	finish()
 }

@@ -28,7 +28,7 @@ func emitSystem() {
 				VPOR(t.at(row, 32*half), v, v)
 			}
 		}
-		advance(64, t.low, t.high)
+		advance(64, t.bases...)
 	})
 	t.keep(or(joined[0], joined[1]))
 	finish()

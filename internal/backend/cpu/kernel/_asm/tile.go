@@ -1,6 +1,7 @@
 package main
 
 import (
+	"iter"
 	"slices"
 
 	. "github.com/mmcloughlin/avo/build"
@@ -8,7 +9,7 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-// A sink takes a block's groups in order. Each lane of a vector belongs to one of eight weight rows.
+// A sink takes a block's groups in order. Each lane of a vector belongs to one weight row.
 type sink interface {
 	// put takes the next four unsigned values of every row.
 	put(values Op)
@@ -16,30 +17,35 @@ type sink interface {
 	closeGroup(scale, offset Op)
 }
 
-// tile reads one block of each of eight rows. It never reads outside those blocks.
+// tile reads one block of each lane's row. It never reads outside those blocks.
 type tile struct {
 	sink
 	format *format
 	// packed weights are transposed already: see kernel.Pack.
 	packed bool
-	// paired values are not transposed: vector i has 16 values of row i and 16 of row i+4. The sink transposes its sums instead.
+	// paired values are not transposed: vector i has 16 values of row i, of row i+4 and so on. The sink transposes its sums instead.
 	paired bool
 
-	low, high       Mem // rows 0 and 4; if packed, the first plane and the scales
+	bases           []Mem // every fourth row; if packed, the first plane and the scales
 	stride, stride3 Register
 	stage           Mem
 	staged          int
 	// shifters, if not nil, are the factors by which the current group shifts what it reads from memory.
 	shifters map[int]VecVirtual
+	// The bytes before runEnd will all be read, in order, so that loads may be longer. early has what they brought, by row.
+	runEnd int
+	early  [4]VecVirtual
 }
 
 func newTile(f *format, packed bool) *tile {
-	t := &tile{format: f, packed: packed, low: pointer("weights"), stride: argument("stride"), stride3: GP64(), stage: pointer("stage")}
+	t := &tile{format: f, packed: packed, bases: []Mem{pointer("weights")}, stride: argument("stride"), stride3: GP64(), stage: pointer("stage")}
 	if packed {
-		t.high = pointer("scales")
-	} else {
-		t.high = Mem{Base: GP64()}
-		LEAQ(t.low.Idx(t.stride, 4), t.high.Base)
+		t.bases = append(t.bases, pointer("scales"))
+	}
+	for len(t.bases) < target.lanes/4 {
+		next := GP64()
+		LEAQ(t.bases[len(t.bases)-1].Idx(t.stride, 4), next)
+		t.bases = append(t.bases, Mem{Base: next})
 	}
 	LEAQ(Mem{Base: t.stride, Index: t.stride, Scale: 2}, t.stride3)
 	if f.mask != 0 {
@@ -53,18 +59,21 @@ func (t *tile) streams() (count, bytes int) {
 	if t.packed {
 		return 4, t.format.BlockBytes() / 16 * 32
 	}
-	return 8, t.format.BlockBytes()
+	return target.lanes, t.format.BlockBytes()
 }
 
 // block hands one block to the sink, and moves on to the next.
 func (t *tile) block(to sink) {
-	t.sink = to
+	if t.sink = to; target == avx512 { // it has more registers, and fewer loads a cycle
+		loaded = map[Mem]VecVirtual{}
+	}
 	t.format.unpack(t)
+	loaded = nil
 	_, bytes := t.streams()
-	if advance(bytes, t.low); t.packed {
+	if advance(bytes, t.bases[0]); t.packed {
 		bytes = 16
 	}
-	advance(bytes, t.high)
+	advance(bytes, t.bases[1:]...)
 }
 
 func (t *tile) closeGroup(scale, offset Op) {
@@ -73,15 +82,53 @@ func (t *tile) closeGroup(scale, offset Op) {
 }
 
 func (t *tile) at(stream, offset int) Mem {
-	base := []Mem{t.low, t.high}[stream/4].Offset(offset)
+	base := t.bases[stream/4].Offset(offset)
 	return []Mem{base, base.Idx(t.stride, 1), base.Idx(t.stride, 2), base.Idx(t.stride3, 1)}[stream%4]
 }
 
+// pair has 16 bytes of every fourth row.
 func (t *tile) pair(row, offset int) VecVirtual {
+	if target == avx512 {
+		return t.quartet(row, offset)
+	}
 	v := YMM()
 	VBROADCASTI128(t.at(row, offset), v)
 	VINSERTI128(U8(1), t.at(row+4, offset), v, v)
 	return v
+}
+
+func (t *tile) quartet(row, offset int) VecVirtual {
+	if v := t.early[row]; v != nil {
+		t.early[row] = nil
+		return v
+	}
+	front, back := ZMM(), ZMM()
+	if offset+32 > t.runEnd {
+		for i, half := range []VecVirtual{front, back} {
+			VBROADCASTI32X4(t.at(row+8*i, offset), half)
+			VINSERTI32X4(U8(1), t.at(row+8*i+4, offset), half.AsY(), half.AsY())
+		}
+		VINSERTI64X4(U8(1), back.AsY(), front, front)
+		return front
+	}
+	for i, half := range []VecVirtual{front, back} {
+		VBROADCASTI64X4(t.at(row+8*i, offset), half)
+		VINSERTI64X4(U8(1), t.at(row+8*i+4, offset), half, half)
+	}
+	t.early[row] = ZMM()
+	VSHUFI64X2(U8(0b11011101), back, front, t.early[row])
+	VSHUFI64X2(U8(0b10001000), back, front, front)
+	return front
+}
+
+// run yields the offset of each 16 bytes of a run, all of which the loop must read, and nothing else.
+func (t *tile) run(offset, bytes int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for t.runEnd = offset + bytes; offset+16 <= t.runEnd && yield(offset); {
+			offset += 16
+		}
+		t.runEnd = 0
+	}
 }
 
 // words transposes 16 bytes of each row into four vectors of words.
@@ -108,8 +155,8 @@ func (t *tile) values(offset int) []Op {
 }
 
 func (t *tile) keepValues(offset, bytes int) (kept []Op) {
-	for ; bytes > 0; offset, bytes = offset+16, bytes-16 {
-		for _, v := range t.values(offset) {
+	for at := range t.run(offset, bytes) {
+		for _, v := range t.values(at) {
 			kept = append(kept, t.keep(v))
 		}
 	}
@@ -122,7 +169,7 @@ func (t *tile) roomy() bool { return t.shifters != nil }
 // field is byteField for values. Where registers allow, it shifts by multiplying, which can read memory.
 func (t *tile) field(x Op, from, width, to int) VecVirtual {
 	right := from - to
-	if !t.roomy() || !IsMem(x) || right == 0 {
+	if !t.roomy() || !IsMem(x) || right == 0 || target == avx512 {
 		return byteField(x, from, width, to)
 	}
 	instruction, factor := VPMULHUW, uint32(1)<<((16-right)%16)
@@ -135,8 +182,22 @@ func (t *tile) field(x Op, from, width, to int) VecVirtual {
 	return byteField(apply(instruction, t.shifters[right], x), to, width, to)
 }
 
+// withField joins a field to values, which are used up.
+func (t *tile) withField(values VecVirtual, x Op, from, width, to int) VecVirtual {
+	if target != avx512 {
+		return or(values, t.field(x, from, width, to))
+	}
+	const firstOrBothOthers = 0xf8
+	VPTERNLOGD(U8(firstOrBothOthers), splatByte((1<<width-1)<<to), inRegister(shift(x, from-to)), values)
+	return values
+}
+
 // word transposes four bytes of each row.
-func (t *tile) word(offset int) VecVirtual {
+func (t *tile) word(offset int) Op {
+	if target == avx512 {
+		before := max(0, (offset+16-t.format.BlockBytes()+3)/4)
+		return t.words(offset - 4*before)[before]
+	}
 	v := unary(VPBROADCASTD, t.at(0, offset))
 	for row := 1; row < 8; row++ {
 		VPBLENDD(U8(1<<row), unary(VPBROADCASTD, t.at(row, offset)), v, v)
@@ -149,23 +210,41 @@ func (t *tile) keep(v Op) Mem {
 	if kept, ok := v.(Mem); ok {
 		return kept
 	}
+	place := t.reserve()
+	store(v, place)
+	return place
+}
+
+func (t *tile) reserve() Mem {
 	place := t.stage.Offset(t.staged)
-	if t.staged += 32; t.staged > stageBytes {
+	if t.staged += target.bytes(); t.staged > stageBytes {
 		panic(t.format.String() + " needs a larger stage")
 	}
-	VMOVDQU(v, place)
 	return place
+}
+
+// hold is keep for a short while, which AVX-512 has the registers for.
+func (t *tile) hold(v Op) Op {
+	if target == avx512 {
+		return v
+	}
+	return t.keep(v)
 }
 
 // keepWords transposes a run of bytes into memory.
 func (t *tile) keepWords(offset, bytes int) (kept []Op) {
-	for ; bytes >= 16; offset, bytes = offset+16, bytes-16 {
-		for _, v := range t.words(offset) {
+	for at := range t.run(offset, bytes) {
+		for _, v := range t.words(at) {
 			kept = append(kept, t.keep(v))
 		}
 	}
-	for ; bytes > 0; offset, bytes = offset+4, bytes-4 {
-		kept = append(kept, t.keep(t.word(offset)))
+	if rest := bytes % 16; rest > 0 && target == avx512 && offset+bytes >= 16 {
+		for _, v := range t.words(offset + bytes - 16)[4-rest/4:] {
+			kept = append(kept, t.keep(v))
+		}
+	}
+	for 4*len(kept) < bytes {
+		kept = append(kept, t.keep(t.word(offset+4*len(kept))))
 	}
 	return kept
 }
@@ -173,7 +252,7 @@ func (t *tile) keepWords(offset, bytes int) (kept []Op) {
 // half widens the half-precision number at an offset.
 func (t *tile) half(offset int) VecVirtual {
 	if t.packed {
-		return unary(VCVTPH2PS, t.high)
+		return unary(VCVTPH2PS, t.bases[1])
 	}
 	start := min(offset, t.format.BlockBytes()-4)
 	return halfOf(t.word(start), offset-start)
@@ -181,6 +260,11 @@ func (t *tile) half(offset int) VecVirtual {
 
 // halfOf widens the half-precision number at a byte of each word.
 func halfOf(word Op, at int) VecVirtual {
+	if target == avx512 {
+		halves := YMM()
+		VPMOVDW(inRegister(shift(word, 8*at)), halves)
+		return unary(VCVTPH2PS, halves)
+	}
 	v := apply(VPSHUFB, word, lanePattern(func(i int) int { return i%8/2*4 + at + i%2 }))
 	VPERMQ(U8(0b1000), v, v)
 	VCVTPH2PS(v.AsX(), v)
@@ -210,8 +294,14 @@ func byteOf(words []Op, i int) VecVirtual {
 
 func scaled(integers, unit Op) VecVirtual { return mul(unary(VCVTDQ2PS, integers), unit) }
 
-// hasBits is all ones in each byte that has its bits of the pattern.
+// hasBits is all ones in each byte that has its one bit of the pattern.
 func hasBits(x Op, pattern uint32) VecVirtual {
+	if target == avx512 {
+		set, v := K(), ZMM()
+		VPTESTMB(splat(pattern), x, set)
+		VPMOVM2B(set, v)
+		return v
+	}
 	return apply(VPCMPEQB, and(x, splat(pattern)), splat(pattern))
 }
 

@@ -19,7 +19,7 @@ type grid struct {
 	levels []int8
 	centre int
 	width  int // of an entry
-	// found has the entries of the whole block, looked up together so that their loads overlap.
+	// found has the indices of the whole block, so that the loads of their entries overlap. In AVX-512 it has the entries, in pairs.
 	found []Op
 }
 
@@ -34,6 +34,10 @@ func newGrid(t *tile, indices func(entry int) Op) *grid {
 		}
 	}
 	g.centre = -int(slices.Min(g.levels))
+	if target == avx512 {
+		g.permuteAll(entries, values, indices)
+		return g
+	}
 	packed := make([]byte, 4*len(entries))
 	for e, entry := range entries {
 		for i, v := range entry {
@@ -64,17 +68,97 @@ func (g *grid) lookUp(indices Mem) VecVirtual {
 	return low
 }
 
+// permuteAll looks up two entries in each word. Here an entry has 16 bits: a nibble for each place in a step, shared by its steps.
+func (g *grid) permuteAll(entries [][]int8, values []int8, indices func(entry int) Op) {
+	const entriesInRegisters = 512
+	packed := make([]byte, 2*len(entries))
+	for e, entry := range entries {
+		for i, v := range entry {
+			packed[2*e+i%2] |= byte(slices.Index(values, v)) << (i%4/2*4 + i/4*2)
+		}
+	}
+	LEAQ(constant(packed), g.table)
+	count, pairs := 128/g.width, g.stage.Offset(g.staged)
+	for pair := range count {
+		g.keep(or(indices(2*pair), shift(indices(2*pair+1), -16)))
+	}
+	results := g.stage.Offset(g.staged)
+	for range count {
+		g.found = append(g.found, g.reserve())
+	}
+	for first := 0; first < len(entries); first += entriesInRegisters {
+		clear(loaded)
+		var parts []VecVirtual
+		for at := 2 * first; at < min(len(packed), 2*(first+entriesInRegisters)); at += target.bytes() {
+			parts = append(parts, inRegister(Mem{Base: g.table}.Offset(at)))
+		}
+		left := GP64()
+		MOVQ(U32(count*target.bytes()), left)
+		repeat(left, target.bytes(), func() {
+			index, result := inRegister(pairs.Offset(-target.bytes()).Idx(left, 1)), results.Offset(-target.bytes()).Idx(left, 1)
+			picked := pick(parts, index, map[int]Op{})
+			if first > 0 {
+				const less = 1
+				earlier := K()
+				VPCMPW(U8(less), splat(uint32(first)*ones), index, earlier)
+				VPBLENDMW(result, picked, earlier, picked)
+			}
+			store(picked, result)
+		})
+	}
+	clear(loaded)
+}
+
+// pick looks up each 16-bit index in a table. One instruction covers two parts, and each higher bit chooses between two such picks.
+func pick(parts []VecVirtual, index VecVirtual, upper map[int]Op) VecVirtual {
+	half := len(parts) / 2
+	if half == 1 {
+		v := unary(VMOVUPS, index)
+		VPERMI2W(parts[1], parts[0], v)
+		return v
+	}
+	if upper[half] == nil {
+		upper[half] = K()
+		VPTESTMW(splat(uint32(32*half)*ones), index, upper[half])
+	}
+	low, high := pick(parts[:half], index, upper), pick(parts[half:], index, upper)
+	VPBLENDMW(high, low, upper[half], low)
+	return low
+}
+
+// codes has a step's codes in its low nibbles. last is what the step before got.
+func (g *grid) codes(step int, last Op) Op {
+	entry, within := 4*step/g.width, step%(g.width/4)
+	switch {
+	case target == avx512:
+		twice := apply(VPSHUFB, g.found[entry/2], lanePattern(func(i int) int { return i&^3 + entry%2*2 + i%2 }))
+		if VPSRLVW(splat(uint32(2*within)*ones+4<<16), twice, twice); g.width == 8 {
+			return and(twice, splatByte(3))
+		}
+		return twice
+	case within == 0:
+		return g.lookUp(g.found[entry].(Mem))
+	}
+	return shift(last, 4)
+}
+
+// flipped inverts some codes and drops the high nibbles. In AVX-512 it uses the codes up.
+func flipped(codes, flips Op) Op {
+	if target != avx512 {
+		return byteField(xor(flips, codes), 0, 4, 0)
+	}
+	const differAndThird = 0x28
+	VPTERNLOGD(U8(differAndThird), splatByte(15), inRegister(flips), codes)
+	return codes
+}
+
 // groups puts the whole block. flips gives the byte masks of a step's inverted codes.
 func (g *grid) groups(flips func(step int) Op, scale func(group int) Op) {
 	var codes Op
 	steps := g.format.group / 4
 	for step := range 64 {
-		if within := step % (g.width / 4); within == 0 {
-			codes = g.lookUp(g.found[4*step/g.width].(Mem))
-		} else {
-			codes = shift(codes, 4)
-		}
-		g.put(translate(byteField(xor(flips(step), codes), 0, 4, 0), g.levels, g.centre))
+		codes = g.codes(step, codes)
+		g.put(translate(flipped(codes, flips(step)), g.levels, g.centre))
 		if (step+1)%steps == 0 {
 			g.closeCentred(scale(step/steps), g.centre)
 		}

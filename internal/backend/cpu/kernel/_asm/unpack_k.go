@@ -8,9 +8,9 @@ import (
 	"thimble/internal/quant"
 )
 
-// crumb is one step of a group of 16 from 64 bytes of 2-bit fields.
-func (t *tile) crumb(words []Op, group, step, to int) VecVirtual {
-	return t.field(words[group/8*8+group%2*4+step], group/2%4*2, 2, to)
+// crumb finds one step of a group of 16 in 64 bytes of 2-bit fields.
+func crumb(words []Op, group, step int) (word Op, from int) {
+	return words[group/8*8+group%2*4+step], group / 2 % 4 * 2
 }
 
 func negated(x Op) VecVirtual { return xor(x, splat(1<<31)) }
@@ -25,7 +25,8 @@ func unpackQ2K(t *tile) {
 	scaleUnit, offsetUnit := halfOf(units, 0), negated(halfOf(units, 2))
 	for group := range 16 {
 		for step := range 4 {
-			t.put(t.crumb(low, group, step, 0))
+			word, from := crumb(low, group, step)
+			t.put(t.field(word, from, 2, 0))
 		}
 		pair := inRegister(pairs[group/4])
 		t.closeGroup(scaled(wordField(pair, group%4*8, 4, 0), scaleUnit), scaled(wordField(pair, group%4*8+4, 4, 0), offsetUnit))
@@ -45,7 +46,8 @@ func unpackQ3K(t *tile) {
 	third, low := t.keepValues(0, 32), t.keepValues(32, 64)
 	for group := range 16 {
 		for step := range 4 {
-			t.put(or(t.crumb(low, group, step, 0), t.field(third[group%2*4+step], group/2, 1, 2)))
+			word, from := crumb(low, group, step)
+			t.put(t.withField(t.field(word, from, 2, 0), third[group%2*4+step], group/2, 1, 2))
 		}
 		t.closeCentred(signedScale(byteOf(scales, group), unit), 4)
 	}
@@ -66,7 +68,7 @@ func unpackQ4KOrQ5K(t *tile) {
 	put := func(group, step int, word Op) {
 		values := t.field(word, group%2*4, 4, 0)
 		if fifth != nil {
-			values = or(values, t.field(fifth[step], group, 1, 4))
+			values = t.withField(values, fifth[step], group, 1, 4)
 		}
 		t.put(values)
 		if step == 7 {
@@ -75,9 +77,9 @@ func unpackQ4KOrQ5K(t *tile) {
 	}
 	for group := 0; group < 8; group += 2 {
 		var kept []Op
-		for part := range 2 {
-			for _, word := range t.values(start + 16*(group+part)) {
-				kept = append(kept, t.keep(word))
+		for at := range t.run(start+16*group, 32) {
+			for _, word := range t.values(at) {
+				kept = append(kept, t.hold(word))
 				put(group, len(kept)-1, word)
 			}
 		}
@@ -99,7 +101,8 @@ func unpackQ6K(t *tile) {
 			if upper == 0 {
 				kept[group%4][step] = t.keep(word)
 			}
-			t.put(or(t.field(word, 4*upper, 4, 0), t.crumb(high, group, step, 4)))
+			top, from := crumb(high, group, step)
+			t.put(t.withField(t.field(word, 4*upper, 4, 0), top, from, 2, 4))
 		}
 		t.closeCentred(scaled(apply(VPSRAD, shift(scales[group/4], group%4*8-24), U8(24)), unit), 32)
 	}
