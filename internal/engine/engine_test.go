@@ -207,6 +207,25 @@ func TestDraftLengthsNearTheBestFixedOneUnderNoise(t *testing.T) {
 	}
 }
 
+func TestOneLengthsSlowStartDoesNotBarLongerDrafts(t *testing.T) {
+	f, slow, late := newFake(1, 20, true, true), 2, map[int]int{}
+	f.right, f.stepTime = 95, func(rows int) float64 {
+		if f.rows.Load() > 1000 {
+			late[rows]++
+		}
+		if rows == 3 && slow > 0 {
+			slow--
+			return 2600
+		}
+		return 750 + 250*float64(rows)
+	}
+	e, r := f.start(t, Options{Drafts: DraftOptions{MTP: true}}), request(text(1, 1), 1500)
+	r.NoCache = true
+	if f.ask(t, e, r); e.Close() != nil || slow > 0 || late[2] > 10 {
+		t.Errorf("steps by their rows: %v", late)
+	}
+}
+
 func TestDraftLengthsKeepToTheirBounds(t *testing.T) {
 	for _, right := range []uint32{0, 100} {
 		f, lengths := newFake(1, 20, true, true), []int{}

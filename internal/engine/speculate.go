@@ -8,20 +8,24 @@ import (
 	"thimble/internal/sample"
 )
 
-// Estimates must not freeze. Now and then the head guesses although that should not pay, which costs no row of
-// the trunk, and more rarely a draft is one longer than the last.
-const guessEvery, stretchEvery = 24, 101
+// Estimates must not freeze. Now and then the head guesses although that should not pay, which costs no row of the trunk.
+const guessEvery = 24
 
 // speculate fills each decoder's chain.
 func (l *loop) speculate() {
 	l.steps++
 	d, plan := l.options.Drafts, draft.NewPlan(l.costs, len(l.decoders))
 	trial, trying := l.costs.Untried(len(l.decoders))
+	l.chains = l.chains[:0]
+	for _, j := range l.decoders {
+		l.chains = append(l.chains, &j.chain)
+	}
+	stretch := !trying && l.costs.Stretch(l.chains, d.MTP)
 	for _, j := range l.decoders {
 		least, most := d.Min, min(d.Max, j.MaxTokens-j.result.GeneratedTokens-1)
 		if trying && trial >= least {
 			most = min(most, trial)
-		} else if l.steps%stretchEvery == 0 {
+		} else if stretch {
 			least = max(least, len(j.chain.Tokens)+1)
 		}
 		if !l.tree.Reserve(j.lease, len(j.tokens)+most) {

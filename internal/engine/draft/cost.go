@@ -12,11 +12,10 @@ const firstRowCost, firstHeadCost = 0.2, 0.1
 
 // These are standard deviations of the logarithm of a time.
 const (
-	stepNoise = 0.08
+	// The first step after other work finds the caches cold.
+	stepNoise, firstStepNoise = 0.08, 0.4
 	// The machine's speed wanders by levelDrift a step, and by levelJump while other work runs.
 	levelDrift, levelJump = 0.03, 0.3
-	// A ratio of two costs that is less sure than this is worth a step to measure.
-	doubtful = 0.07
 )
 
 const (
@@ -37,6 +36,7 @@ type Costs struct {
 	moved        []float64   // scratch
 	head         float64
 	lastRows     int
+	credit       float64 // the cost that Stretch may still risk
 }
 
 // NewCosts covers steps of up to that many rows.
@@ -112,7 +112,11 @@ func (c *Costs) ObserveStep(rows int, elapsed time.Duration) {
 		}
 		c.moved[i] = row[0] + c.ratioAt(row, rows)
 	}
-	variance := c.moved[0] + c.ratioAt(c.moved, rows) + square(stepNoise)
+	noise := stepNoise
+	if c.lastRows == 0 {
+		noise = firstStepNoise
+	}
+	variance := c.moved[0] + c.ratioAt(c.moved, rows) + square(noise)
 	surprise, most := math.Log(max(elapsed.Seconds(), 1e-9))-c.logs[0]-c.ratioAt(c.logs, rows), largestSurprise*math.Sqrt(variance)
 	for i, row := range c.spread {
 		gain := c.moved[i] / variance
@@ -131,20 +135,6 @@ func (c *Costs) Interrupt() {
 		c.spread[0][0] += square(levelJump)
 	}
 	c.lastRows = 0
-}
-
-// Untried gives a draft length below the last step's whose cost is in doubt, if there is one.
-// Without such trials, long drafts would hide how cheap short ones are.
-func (c *Costs) Untried(sequences int) (length int, ok bool) {
-	for rows := sequences; rows > 0 && rows < c.lastRows; length, rows = length+1, rows+sequences {
-		for i, row := range c.spread {
-			c.moved[i] = c.ratioAt(row, c.lastRows) - c.ratioAt(row, rows)
-		}
-		if c.ratioAt(c.moved, c.lastRows)-c.ratioAt(c.moved, rows) > square(doubtful) {
-			return length, true
-		}
-	}
-	return 0, false
 }
 
 // ObserveHead learns from one pass of the MTP head.

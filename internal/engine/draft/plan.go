@@ -13,12 +13,13 @@ type Chain struct {
 	guesses [graph.MaxDraft + 1]int32
 	grades  [graph.MaxDraft + 1]Grade
 	count   int
-	reach   float64 // the chance that all of Tokens are right
+	// reach is the chance that all of Tokens are right, and expected how many are.
+	reach, expected float64
 }
 
 // Reset starts an empty chain.
 func (c *Chain) Reset(least, most int) {
-	c.Tokens, c.Least, c.Most, c.count, c.reach = c.guesses[:0], min(least, most), most, 0, 1
+	c.Tokens, c.Least, c.Most, c.count, c.reach, c.expected = c.guesses[:0], min(least, most), most, 0, 1, 0
 }
 
 // Grade learns from the reply's token at a place of the chain, where all before it were right.
@@ -56,7 +57,7 @@ func (p *Plan) pays(tokens, cost float64) bool { return tokens*p.cost > cost*p.t
 // keep has the step verify the chain's next guess.
 func (p *Plan) keep(c *Chain) {
 	c.reach *= c.Of(c.grades[len(c.Tokens)])
-	c.Tokens = c.guesses[:len(c.Tokens)+1]
+	c.Tokens, c.expected = c.guesses[:len(c.Tokens)+1], c.expected+c.reach
 	p.tokens, p.cost, p.rows = p.tokens+c.reach, p.cost+p.rowsCost(1), p.rows+1
 }
 
@@ -110,7 +111,11 @@ func (p *Plan) SpendHead() { p.cost += p.costs.Head() }
 // OfferGuess adds the head's guess to a chain if that should pay, and otherwise closes the chain.
 func (p *Plan) OfferGuess(c *Chain, token int32, confidence float32) {
 	grade := HeadGrade(confidence)
-	if c.guess(token, grade); len(c.Tokens) < c.Least || p.pays(c.reach*c.Of(grade), p.rowsCost(1)) {
+	hope := c.reach * c.Of(grade)
+	if len(c.Tokens)+1 == c.Least && !p.pays(hope, p.costs.Head()+p.rowsCost(1)) {
+		c.Most = c.Least // so that the length which seems too dear gets measured
+	}
+	if c.guess(token, grade); len(c.Tokens) < c.Least || p.pays(hope, p.rowsCost(1)) {
 		p.keep(c)
 	}
 }
