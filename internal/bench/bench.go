@@ -29,6 +29,14 @@ type Timing struct {
 	Cached, Drafted, Accepted int
 }
 
+// end takes the whole reply's time, and that of its generation by the server's own account.
+// A client that was kept waiting for a core sees the first token late, which must not count as speed.
+func (t *Timing) end(whole, generating time.Duration) {
+	if t.Rest = whole - t.First; t.Rest < generating && generating < whole {
+		t.First, t.Rest = whole-generating, generating
+	}
+}
+
 // Options say what to time.
 type Options struct {
 	Depths                   []int

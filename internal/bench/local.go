@@ -36,6 +36,7 @@ func (l Local) Complete(ctx context.Context, prompt []int32, count int, cache bo
 		}
 	}
 	usage := generation.Usage()
-	t.Rest, t.Cached, t.Drafted, t.Accepted = time.Since(began)-t.First, usage.Cached, usage.Drafted, usage.DraftsAccepted
+	t.end(time.Since(began), usage.GenerateTime)
+	t.Cached, t.Drafted, t.Accepted = usage.Cached, usage.Drafted, usage.DraftsAccepted
 	return t, checkCount(count, usage.Generated)
 }

@@ -118,10 +118,11 @@ func (r Remote) Complete(ctx context.Context, prompt []int32, count int, cache b
 	var last struct {
 		Error   any
 		Timings struct {
-			Computed  int `json:"prompt_n"`
-			Generated int `json:"predicted_n"`
-			Drafted   int `json:"draft_n"`
-			Accepted  int `json:"draft_n_accepted"`
+			Computed     int     `json:"prompt_n"`
+			Generated    int     `json:"predicted_n"`
+			Drafted      int     `json:"draft_n"`
+			Accepted     int     `json:"draft_n_accepted"`
+			Milliseconds float64 `json:"predicted_ms"`
 		}
 	}
 	lines := bufio.NewScanner(body)
@@ -140,7 +141,8 @@ func (r Remote) Complete(ctx context.Context, prompt []int32, count int, cache b
 	if lines.Err() != nil {
 		return t, lines.Err()
 	}
-	t.Rest, t.Cached, t.Drafted, t.Accepted = time.Since(began)-t.First, len(prompt)-last.Timings.Computed, last.Timings.Drafted, last.Timings.Accepted
+	t.end(time.Since(began), time.Duration(last.Timings.Milliseconds*float64(time.Millisecond)))
+	t.Cached, t.Drafted, t.Accepted = len(prompt)-last.Timings.Computed, last.Timings.Drafted, last.Timings.Accepted
 	return t, checkCount(count, last.Timings.Generated)
 }
 
