@@ -93,17 +93,21 @@ func TestStepsWithAFixedCostDoNotShrink(t *testing.T) {
 }
 
 func TestAStalledDeviceIsUnhealthyAndDoesNotBlockClose(t *testing.T) {
-	for _, seating := range []bool{false, true} {
+	for _, during := range []string{"a step", "seating", "saving"} {
 		f := newFake(1, 8, true, false)
 		stuck, open := f.gate()
 		defer open()
-		if seating {
-			f.beforeSeating = func() { _ = f.before(nil) }
+		options, gate := Options{StallAfter: time.Nanosecond}, f.before
+		switch wait := func() { _ = gate(nil) }; during {
+		case "seating":
+			f.beforeSeating = wait
+		case "saving":
+			f.before, f.beforeReading, options.SavePath = nil, wait, t.TempDir()
 		}
-		e := f.start(t, Options{StallAfter: time.Nanosecond})
+		e := f.start(t, options)
 		submit(t.Context(), t, e, request(text(5, 1), 1))
 		if <-stuck; !errors.Is(e.Close(), ErrStalled) || !errors.Is(e.Health(), ErrStalled) {
-			t.Fatalf("seating %v: the health is %v", seating, e.Health())
+			t.Fatalf("during %s the health is %v", during, e.Health())
 		}
 	}
 }

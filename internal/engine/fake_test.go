@@ -38,6 +38,8 @@ type fake struct {
 	before func(*graph.Step) error
 	// beforeSeating is called when a slot's state is set.
 	beforeSeating func()
+	// beforeReading is called when a page is read out.
+	beforeReading func()
 
 	pages                [][]byte
 	states               []uint32
@@ -174,6 +176,9 @@ func (f *fake) DiscardPage(page int32) error     { return f.WritePage(page, make
 func (f *fake) ClearState(slot int) error        { return f.WriteState(slot, make([]byte, 4)) }
 
 func (f *fake) ReadPage(page int32, dst []byte) error {
+	if f.beforeReading != nil {
+		f.beforeReading()
+	}
 	copy(dst, f.pages[page])
 	return nil
 }

@@ -78,9 +78,15 @@ func (l *loop) idle() {
 		return
 	case <-time.After(saveAfter):
 	}
-	for len(l.wake) == 0 && l.tree.SaveOne() {
+	for len(l.wake) == 0 && l.saveOne() {
 	}
 	<-l.wake
+}
+
+func (l *loop) saveOne() bool {
+	l.startWatch()
+	defer l.stopWatch(0)
+	return l.tree.SaveOne()
 }
 
 func (l *loop) shutDown() {
@@ -107,7 +113,7 @@ func (l *loop) shutDown() {
 	l.mutex.Unlock()
 	if l.options.SavePath != "" && l.err == nil && !unsaved {
 		l.options.Log.Info("saving the prompt cache", "folder", l.options.SavePath)
-		for l.tree.SaveOne() {
+		for l.saveOne() {
 		}
 	}
 }

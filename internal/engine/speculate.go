@@ -15,7 +15,7 @@ const guessEvery = 24
 func (l *loop) speculate() {
 	l.steps++
 	d, plan := l.options.Drafts, draft.NewPlan(l.costs, len(l.decoders))
-	trial, trying := l.costs.Untried(len(l.decoders))
+	trial, trying := l.costs.Untried(len(l.decoders), d.Min)
 	l.chains = l.chains[:0]
 	for _, j := range l.decoders {
 		l.chains = append(l.chains, &j.chain)
@@ -23,7 +23,7 @@ func (l *loop) speculate() {
 	stretch := !trying && l.costs.Stretch(l.chains, d.MTP)
 	for _, j := range l.decoders {
 		least, most := d.Min, min(d.Max, j.MaxTokens-j.result.GeneratedTokens-1)
-		if trying && trial >= least {
+		if trying {
 			most = min(most, trial)
 		} else if stretch {
 			least = max(least, len(j.chain.Tokens)+1)

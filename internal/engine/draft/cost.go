@@ -30,13 +30,13 @@ const (
 type Costs struct {
 	knots []int // row counts; costs between them are interpolated
 	// logs has the logarithm of one row's seconds, and then for each further knot that of its cost, where one row costs 1.
-	logs         []float64
-	spread, seed [][]float64 // the covariance of logs, now and at first
-	costs        []float64   // by knot, rising
-	moved        []float64   // scratch
-	head         float64
-	lastRows     int
-	credit       float64 // the cost that Stretch may still risk
+	logs, guessed []float64   // now and at first
+	spread, seed  [][]float64 // their covariances
+	costs         []float64   // by knot, rising
+	moved         []float64   // scratch
+	head          float64
+	lastRows      int
+	credit        float64 // the cost that Stretch may still risk
 }
 
 // NewCosts covers steps of up to that many rows.
@@ -63,7 +63,7 @@ func NewCosts(rows int) *Costs {
 		}
 		c.seed, c.spread = append(c.seed, row), append(c.spread, slices.Clone(row))
 	}
-	c.spread[0][0] = square(100)
+	c.guessed, c.spread[0][0] = slices.Clone(c.logs), square(100)
 	c.settle()
 	return c
 }
@@ -103,13 +103,22 @@ func (c *Costs) Step(rows int) float64 {
 // Head is the cost of one pass of the MTP head.
 func (c *Costs) Head() float64 { return c.head }
 
-// ObserveStep learns from a step that only decoded.
-func (c *Costs) ObserveStep(rows int, elapsed time.Duration) {
+// age draws the ratios back to their first guesses, so that those which no step measures cannot wander.
+func (c *Costs) age() {
+	fade := func(knot int) float64 { return 1 - float64(min(knot, 1))/(2*memorySteps) }
 	c.spread[0][0] += square(levelDrift)
 	for i, row := range c.spread {
 		for k := range row {
-			row[k] += c.seed[i][k] / memorySteps
+			row[k] = row[k]*fade(i)*fade(k) + c.seed[i][k]/memorySteps
 		}
+		c.logs[i] = c.guessed[i] + fade(i)*(c.logs[i]-c.guessed[i])
+	}
+}
+
+// ObserveStep learns from a step that only decoded.
+func (c *Costs) ObserveStep(rows int, elapsed time.Duration) {
+	c.age()
+	for i, row := range c.spread {
 		c.moved[i] = row[0] + c.ratioAt(row, rows)
 	}
 	noise := stepNoise

@@ -12,7 +12,7 @@ func TestLongDraftsDoNotHideWhatShortOnesCost(t *testing.T) {
 		c, trials := NewCosts(64), 0
 		for range 2000 {
 			rows := 12
-			if length, ok := c.Untried(sequences); ok {
+			if length, ok := c.Untried(sequences, 0); ok {
 				rows, trials = sequences*(length+1), trials+1
 			}
 			c.ObserveStep(rows, micros[rows]*time.Microsecond)
@@ -25,6 +25,42 @@ func TestLongDraftsDoNotHideWhatShortOnesCost(t *testing.T) {
 		if t.Log(trials); trials > 60 {
 			t.Errorf("%d of 2000 steps were trials", trials)
 		}
+	}
+}
+
+func TestTrialsKeepToTheLeastLengthAndLeaveRoomForStretches(t *testing.T) {
+	c, chain, trials, stretches := NewCosts(64), &Chain{}, 0, 0
+	for range 2000 {
+		length, trying := c.Untried(1, 2)
+		switch {
+		case trying && length < 2:
+			t.Fatalf("a trial of length %d", length)
+		case trying:
+			trials++
+		case c.Stretch([]*Chain{chain}, false):
+			length, stretches = 5, stretches+1
+		default:
+			length = 4
+		}
+		c.ObserveStep(1+length, time.Duration(5+length)*time.Millisecond)
+	}
+	if trials == 0 || trials > 40 || stretches < 20 || stretches > 200 {
+		t.Errorf("%d trials and %d stretches in 2000 steps", trials, stretches)
+	}
+}
+
+func TestCostsThatNoStepMeasuresDoNotWander(t *testing.T) {
+	c := NewCosts(16)
+	for step := range 1_000_000 {
+		within := step % 100 // each reply slows down as its drafts grow
+		if within == 0 {
+			c.Interrupt()
+		}
+		rows := 4 + min(within/2, 4)
+		c.ObserveStep(rows, time.Duration((4+rows)*(1000+within)*1000))
+	}
+	if got := c.Step(4); got < 1.4 || got > 2 {
+		t.Errorf("four rows cost %g, not about 1.6", got)
 	}
 }
 

@@ -7,10 +7,11 @@ const (
 	stretchShare, leastLoss = 0.004, 0.02
 )
 
-// Untried gives a draft length below the last step's whose cost is in doubt, if there is one.
+// Untried gives a draft length from least up to the last step's whose cost is in doubt, if there is one.
 // Without such trials, long drafts would hide how cheap short ones are.
-func (c *Costs) Untried(sequences int) (length int, ok bool) {
-	for rows := sequences; rows > 0 && rows < c.lastRows; length, rows = length+1, rows+sequences {
+func (c *Costs) Untried(sequences, least int) (length int, ok bool) {
+	length = least
+	for rows := sequences * (least + 1); rows > 0 && rows < c.lastRows; length, rows = length+1, rows+sequences {
 		for i, row := range c.spread {
 			c.moved[i] = c.ratioAt(row, c.lastRows) - c.ratioAt(row, rows)
 		}

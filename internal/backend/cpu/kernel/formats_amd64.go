@@ -4,7 +4,7 @@ package kernel
 
 import "thimble/internal/quant"
 
-const stageBytes, floatRows = 8192, 3
+const stageBytes, directRows, floatRows = 8192, 4, 3
 
 const floatTurn, wordTurn, deltaTurn = 4, 8, 8
 

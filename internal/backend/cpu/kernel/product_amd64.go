@@ -45,7 +45,7 @@ const (
 	// panelCols makes a panel fill about a third of the smallest L1 caches.
 	panelCols, largestPanel = 512, 512 / BlockValues * 768
 	// directTiles bounds one call of a direct kernel, which the runtime cannot pre-empt.
-	directTiles, directRows = 255, 4
+	directTiles = 255
 	// Streams that lie a multiple of crowdedStride apart compete for a few sets of the L1 cache.
 	crowdedStride = 1024
 	// floatBytes of weights stay in L1 while the rows pass over them.
@@ -141,20 +141,20 @@ func (s Set) multiplyFloats(p *Product) (done int) {
 // multiplyDirectly gives each lane a long run of rows, because memory is fastest when read in several far streams.
 func (w *Workspace) multiplyDirectly(p *Product) (done int) {
 	k := w.kernels(p.Format)
-	kernel, lanes, pitch := k.direct[len(p.Inputs)-1], k.lanes, len(p.Inputs)*k.lanes
-	for done+lanes <= p.Rows {
-		tiles := min(directTiles, (p.Rows-done)/lanes)
+	kernel, pitch := k.direct[len(p.Inputs)-1], len(p.Inputs)*k.lanes
+	for done+k.lanes <= p.Rows {
+		tiles := min(directTiles, (p.Rows-done)/k.lanes)
 		if tiles*p.RowBytes%crowdedStride == 0 && p.RowBytes%crowdedStride != 0 {
 			tiles--
 		}
 		totals := w.totals[:tiles*pitch]
 		kernel(&p.Data[done*p.RowBytes], tiles*p.RowBytes, p.Cols/p.blockValues, tiles, rowList(p.Inputs), &totals[0], &w.stage[0])
 		for r, row := range p.Inputs {
-			for lane := 0; lane < lanes; lane += 8 {
-				separate(p.outputs(row)[done+lane*tiles:][:8*tiles], totals[r*lanes+lane:], pitch)
+			for lane := 0; lane < k.lanes; lane += lanes {
+				separate(p.outputs(row)[done+lane*tiles:][:lanes*tiles], totals[r*k.lanes+lane:], pitch)
 			}
 		}
-		done += tiles * lanes
+		done += tiles * k.lanes
 	}
 	return done
 }
