@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -67,7 +68,7 @@ func (h *hollow) converse(b *testing.B) func(sampling sample.Params, tokens int)
 		r.Sampling, h.firstStep = sampling, time.Time{}
 		began := time.Now()
 		reply, result, err := collect(submit(context.Background(), b, e, r))
-		history = append(r.Prompt, reply...)
+		history = slices.Concat(r.Prompt, reply)
 		for must(result, err); e.Load().Running > 0; {
 			time.Sleep(time.Millisecond)
 		}
