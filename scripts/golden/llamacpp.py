@@ -21,7 +21,11 @@ ARCHITECTURES = ["qwen35moe", "qwen35", "qwen3moe", "qwen3", "qwen2", "llama", "
 YARN = ["--rope-scaling", "yarn", "--rope-scale", "4", "--yarn-orig-ctx", "64"]
 LINEAR = ["--rope-scaling", "linear", "--rope-scale", "4"]
 PRECISE = ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-LENGTHS = [1, 2, 5, 11, 18, 24, 33, 47, 58, 64, 70]
+FEW_LENGTHS = [1, 2, 5, 11, 18, 24, 33, 47, 58, 64, 70]
+# With rounded activations, a change in the last bit moves the median of a few gaps by half.
+ALL_LENGTHS = list(range(1, 71))
+# Here two experts score within 0.0006 of each other, so a 16-bit cache picks the other one.
+TIES = {("gemma4", 17)}
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -38,7 +42,7 @@ def top_tokens(url: str, count: int) -> dict[int, float]:
     return {entry["id"]: round(entry["logprob"], 4) for entry in listed}
 
 
-def measure(server: str, model: str, flags: list[str]) -> dict[int, dict[int, float]]:
+def measure(server: str, model: str, flags: list[str], lengths: list[int]) -> dict[int, dict[int, float]]:
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -51,7 +55,7 @@ def measure(server: str, model: str, flags: list[str]) -> dict[int, dict[int, fl
                 break
             except OSError:
                 time.sleep(0.1)
-        return {count: top_tokens(url, count) for count in LENGTHS}
+        return {count: top_tokens(url, count) for count in lengths}
     finally:
         process.terminate()
         process.wait()
@@ -67,9 +71,10 @@ def main() -> None:
             subprocess.run(["go", "run", "./scripts/mkmodel", "-arch", arch, "-type", kind, "tiny", model], cwd=ROOT, check=True)
             expanded = f"{folder}/expanded.gguf"
             subprocess.run([Path(sys.argv[1]).with_name("llama-quantize"), "--allow-requantize", model, expanded, "F32"], check=True, capture_output=True)
-            top = measure(sys.argv[1], expanded, [*flags, *PRECISE])
-            usual = measure(sys.argv[1], model, flags)
-            own = statistics.median(max(abs(p - usual[n][i]) for i, p in top[n].items() if i in usual[n]) for n in LENGTHS)
+            lengths = FEW_LENGTHS if kind == "F32" else [n for n in ALL_LENGTHS if (arch, n) not in TIES]
+            top = measure(sys.argv[1], expanded, [*flags, *PRECISE], lengths)
+            usual = measure(sys.argv[1], model, flags, lengths)
+            own = statistics.median(max(abs(p - usual[n][i]) for i, p in top[n].items() if i in usual[n]) for n in lengths)
             lines.append(json.dumps({"arch": arch, "type": kind, "scaling": flags[1] if flags else "", "own_gap": round(own, 4), "top": top}))
     (ROOT / "internal/model/testdata/llamacpp.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
 
