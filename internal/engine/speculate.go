@@ -16,11 +16,7 @@ func (l *loop) speculate() {
 	l.steps++
 	d, plan := l.options.Drafts, draft.NewPlan(l.costs, len(l.decoders))
 	trial, trying := l.costs.Untried(len(l.decoders), d.Min)
-	l.chains = l.chains[:0]
-	for _, j := range l.decoders {
-		l.chains = append(l.chains, &j.chain)
-	}
-	stretch := !trying && l.costs.Stretch(l.chains, d.MTP)
+	stretch := !trying && l.costs.Stretch(l.chainsOf(l.decoders), d.MTP)
 	for _, j := range l.decoders {
 		least, most := d.Min, min(d.Max, j.MaxTokens-j.result.GeneratedTokens-1)
 		if trying {
@@ -41,15 +37,21 @@ func (l *loop) speculate() {
 	}
 	l.following = append(l.following[:0], l.decoders...)
 	for depth := 0; l.ok(nil); depth++ {
-		l.following, l.chains = slices.DeleteFunc(l.following, func(j *job) bool { return !j.chain.Open() }), l.chains[:0]
-		for _, j := range l.following {
-			l.chains = append(l.chains, &j.chain)
-		}
-		if curious := depth == 0 && l.steps%guessEvery == 0; len(l.chains) == 0 || !plan.WorthHead(l.chains) && !curious {
+		l.following = slices.DeleteFunc(l.following, func(j *job) bool { return !j.chain.Open() })
+		if curious := depth == 0 && l.steps%guessEvery == 0; len(l.following) == 0 || !plan.WorthHead(l.chainsOf(l.following)) && !curious {
 			return
 		}
 		l.guess(&plan, depth)
 	}
+}
+
+// chainsOf is valid until its next call.
+func (l *loop) chainsOf(jobs []*job) []*draft.Chain {
+	l.chains = l.chains[:0]
+	for _, j := range jobs {
+		l.chains = append(l.chains, &j.chain)
+	}
+	return l.chains
 }
 
 // guess runs the head once. Its first pass also fills its cache with the rows that the trunk has accepted since the last.

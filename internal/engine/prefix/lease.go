@@ -55,12 +55,10 @@ func (t *Tree) load(l *Lease, m match, prompt []int32, resume func([]byte) error
 			return false
 		}
 	}
-	missing := 0
 	for _, n := range m.shared() {
-		if t.pin(l, n); n.page == noPage {
-			missing++
-		}
+		t.pin(l, n)
 	}
+	missing := l.outsidePool()
 	for i, n := range l.nodes {
 		if n.page == noPage {
 			if !t.bringToPool(n, missing) {
@@ -88,6 +86,16 @@ func errorUnless(fits bool) error {
 		return nil
 	}
 	return errors.New("the pool has no page for a request that was admitted")
+}
+
+// outsidePool counts the pinned nodes that have no page yet.
+func (l *Lease) outsidePool() (count int) {
+	for _, n := range l.nodes {
+		if n.page == noPage {
+			count++
+		}
+	}
+	return count
 }
 
 func (t *Tree) pin(l *Lease, n *node) {

@@ -100,9 +100,11 @@ func (t *Tree) holdInPool(tip *node) {
 		}
 		t.pin(l, n)
 	}
+	missing := l.outsidePool()
 	for _, n := range l.nodes {
 		if n.page == noPage {
-			t.bringToPool(n, 1)
+			t.bringToPool(n, missing)
+			missing--
 		}
 	}
 	t.unpinFrom(l, 0)

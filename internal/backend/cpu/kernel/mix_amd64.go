@@ -3,6 +3,7 @@ package kernel
 import (
 	"thimble/internal/graph"
 	"thimble/internal/quant"
+	"thimble/internal/round"
 )
 
 var floatMixKernels = [floatRows]func(sums *float32, stride int, weights, strip *float32, positions int, first, second uintptr, step int){
@@ -43,10 +44,10 @@ func (w *Workspace) Mix(m *Mix) {
 }
 
 func (w *mixWorkspace) mixFloats(m *Mix) {
-	size, turns := m.Values.Cols, (m.Values.Rows+floatTurn-1)/floatTurn
+	size, turns := m.Values.Cols, round.Units(m.Values.Rows, floatTurn)
 	clear(w.strip[m.Values.Rows*BlockValues : turns*floatTurn*BlockValues])
 	queries := len(m.Sums) / size
-	step := min(64, m.AheadBytes/(size/BlockValues*((queries+floatRows-1)/floatRows)*turns)+1)
+	step := min(64, m.AheadBytes/(size/BlockValues*round.Units(queries, floatRows)*turns)+1)
 	var fetched uintptr
 	for column := 0; column < size; column += BlockValues {
 		widenF16(&w.strip[0], &m.Values.Data[column*m.Values.blockBytes], m.Values.RowBytes, m.Values.Rows)
@@ -62,7 +63,7 @@ func (w *mixWorkspace) mixFloats(m *Mix) {
 // of the page. That is twice the products an instruction.
 func (w *mixWorkspace) mixWords(m *Mix, kernels []wordMixFunc) {
 	const page = graph.PageTokens
-	size, positions := m.Values.Cols, (m.Values.Rows+TileRows-1)/TileRows*TileRows
+	size, positions := m.Values.Cols, round.Up(m.Values.Rows, TileRows)
 	queries := len(m.Sums) / size
 	w.splitScales(m.Values, positions)
 	w.words, w.units = grow(w.words, queries*page), grow(w.units, queries)

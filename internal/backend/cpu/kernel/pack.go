@@ -1,6 +1,9 @@
 package kernel
 
-import "thimble/internal/quant"
+import (
+	"thimble/internal/quant"
+	"thimble/internal/round"
+)
 
 const lanes, planeCount = 8, 4
 
@@ -29,7 +32,7 @@ func (f *Format) split(block []byte) (words, scale []byte) {
 // planeStride keeps the planes in different cache sets.
 func (m Matrix) planeStride() int {
 	const page, skew = 4096, 1024
-	return (m.Rows/lanes*m.Cols/m.blockValues*m.planeBytes()+page-1)/page*page + skew
+	return round.Up(m.Rows/lanes*m.Cols/m.blockValues*m.planeBytes(), page) + skew
 }
 
 // PackedBytes is the room that Packed needs.

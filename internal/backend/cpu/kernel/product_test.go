@@ -70,6 +70,9 @@ func TestProductsMatchTheirTwinAndIgnoreTheirNeighbours(t *testing.T) {
 				m, x := randomMatrix(kind, cols, weightRows), normal(most*cols, 1)
 				all := multiply(set, m, x)
 				near(t, "against the twin", all, multiply(Plain(), m, x), 2e-5)
+				if m.TakesBlocks() && !slices.Equal(all, multiply(Best(), m, x)) {
+					t.Fatalf("the bits differ from those of %v", Best())
+				}
 				for count := 1; count < most; count++ {
 					if !slices.Equal(multiply(set, m, x[:count*cols]), all[:count*weightRows]) {
 						t.Fatalf("%d rows alone differ from the same rows among %d", count, most)
